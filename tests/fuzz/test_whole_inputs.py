@@ -122,7 +122,7 @@ def test_saved_results(fuzz, tmp_path):
 
 
 def test_saved_cutoffs(fuzz, tmp_path):
-    path, predictions = copy_of(FIXTURES / "cutoffs-v1.json", tmp_path), deteval.load_predictions(*EXAMPLE[::-1])
+    path, predictions = copy_of(FIXTURES / "stored/cutoffs-1.json", tmp_path), deteval.load_predictions(*EXAMPLE[::-1])
 
     def attempt(rng):
         with damaging(rng, path):

@@ -222,7 +222,7 @@ def test_cutoffs_follow_class_names_to_another_split(tmp_path):
 
 
 def test_the_first_file_format_opens():
-    cutoffs = Cutoffs.load(FIXTURES / "cutoffs-v1.json")
+    cutoffs = Cutoffs.load(FIXTURES / "stored/cutoffs-1.json")
     rates = rates_at(deteval.evaluate(*EXAMPLE), cutoffs)
     assert (rates.per_class["cutoff"].tolist(), note_codes(rates)) == ([0.6, math.inf, 0.5], ["no-own-cutoff"])
 
@@ -239,7 +239,7 @@ def test_the_first_file_format_opens():
     ],
 )
 def test_bad_files(tmp_path, old, new, message):
-    (tmp_path / "bad.json").write_text((FIXTURES / "cutoffs-v1.json").read_text().replace(old, new))
+    (tmp_path / "bad.json").write_text((FIXTURES / "stored/cutoffs-1.json").read_text().replace(old, new))
     with pytest.raises(InputError, match=message):
         Cutoffs.load(tmp_path / "bad.json")
 
