@@ -2,30 +2,30 @@
 
 from typing import TYPE_CHECKING
 
+from deteval._system.files import read_config
+from deteval._system.lazy import lazy_names
 from deteval._version import __version__
 from deteval.api import evaluate
-from deteval.data import GroundTruth, Note, Predictions
-from deteval.errors import InputError
-from deteval.hook.evaluator import Evaluator
+from deteval.engine.data import GroundTruth, Predictions
+from deteval.engine.protocol import Protocol
+from deteval.engine.result import Result
+from deteval.engine.summary import Summary
+from deteval.exceptions import InputError
 from deteval.loaders import load_predictions, load_truth
-from deteval.output.summary import Summary
-from deteval.protocol import Protocol
-from deteval.result import Result
-from deteval.system.config import read_config
-from deteval.system.lazy import lazy_names
+from deteval.notes import Note
 
 if TYPE_CHECKING:
     from deteval import analysis, binary, compat
-    from deteval.analysis.comparing.compare import compare
-    from deteval.analysis.errors.overview import find_errors
+    from deteval.analysis.compare import compare
+    from deteval.analysis.errors import find_errors
     from deteval.analysis.explain import explain
-    from deteval.analysis.thresholds.choice import choose_thresholds
-    from deteval.analysis.uncertainty.intervals import intervals
+    from deteval.analysis.intervals import intervals
+    from deteval.analysis.thresholds import choose_thresholds
     from deteval.analysis.verify import verify
-    from deteval.visual.album import draw_images
-    from deteval.visual.overlay import draw
+    from deteval.conversion import convert
+    from deteval.hook.evaluator import Evaluator
+    from deteval.visual.overlay import draw, draw_images
     from deteval.visual.report import write_report
-    from deteval.writers import convert
 
 load_result = Summary.load
 
@@ -62,17 +62,18 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     {
+        "Evaluator": "hook.evaluator",
         "analysis": None,
         "binary": None,
-        "choose_thresholds": "analysis.thresholds.choice",
+        "choose_thresholds": "analysis.thresholds",
         "compat": None,
-        "compare": "analysis.comparing.compare",
-        "convert": "writers",
+        "compare": "analysis.compare",
+        "convert": "conversion",
         "draw": "visual.overlay",
-        "draw_images": "visual.album",
+        "draw_images": "visual.overlay",
         "explain": "analysis.explain",
-        "find_errors": "analysis.errors.overview",
-        "intervals": "analysis.uncertainty.intervals",
+        "find_errors": "analysis.errors",
+        "intervals": "analysis.intervals",
         "verify": "analysis.verify",
         "write_report": "visual.report",
     },

@@ -1,50 +1,31 @@
 """`evaluate`: from whatever the user has to a result."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Unpack
 
-from deteval.columns.catalog import Id
-from deteval.data import GroundTruth, Predictions
-from deteval.errors import unknown_choice
-from deteval.health import looks_misread
-from deteval.loaders import OPTIONS, PredictionSource, TruthSource, load_both
-from deteval.loaders.joining.join import UnknownImages
-from deteval.protocol import Protocol
-from deteval.result import Result
-from deteval.scoring import chosen_geometry, protocol_for, score, subset
-from deteval.system.files import PathLike
-from deteval.system.parallel import thread_count
+from deteval.checks.notes import with_notes
+from deteval.checks.screening import looks_misread
+from deteval.engine.data import GroundTruth, Predictions
+from deteval.engine.prepare import prepare, protocol_for
+from deteval.engine.result import Result, score
+from deteval.loaders import PredictionSource, TruthSource, load_inputs
+from deteval.loaders.join import UnknownImages
+from deteval.loaders.options import EvaluateOptions, parse_options
 
 
-def evaluate(
-    truth: TruthSource,
-    predictions: PredictionSource,
-    *,
-    protocol: Protocol | PathLike | None = None,
-    classes: Iterable[Id] | None = None,
-    image_ids: Iterable[Id] | None = None,
-    threads: int | None = None,
-    **options: Any,
-) -> Result:
+def evaluate(truth: TruthSource, predictions: PredictionSource, **options: Unpack[EvaluateOptions]) -> Result:
     """Score a detector's predictions against the ground truth.
 
     Args:
         truth: A file or folder in any format of docs/formats.md, parsed COCO JSON, a data frame, or
             `load_truth`'s result.
         predictions: Likewise, or `load_predictions`' result.
-        protocol: A preset's name, a TOML file or a `Protocol`. The default is "coco", unless the truth's format
-            was made for another.
-        classes: Score only these classes, given by id or name.
-        image_ids: Score only these images, given by id or file name.
-        threads: By default, one for each CPU that this process may use. The result does not depend on it.
-        **options: How to read the inputs, and rules of the protocol to change.
-            `geometry`: "box" (the default), "rotated", "mask" or "keypoints"; see docs/geometries.md.
-            `box_format` and `truth_box_format`: "xywh", "xyxy", "cxcywh", "yxyx-normalised", ...
-            `class_map`: a dictionary from predicted class to true class, an offset, "position", "id" or "name".
-            `image_map`: an offset, "position", "id" or "name".
-            `box_scale`: a factor, or a resizing to undo, such as "letterbox:640".
-            `format`, `names`, `images` and the others of `loaders.hints.FormatOptions`.
-            Rules such as `iou_thresholds=[0.3]`, `caps=None` or `class_agnostic=True`.
+        **options: How to read the inputs, and the rules to score them by; docs/options.md has them all. The usual
+            ones are `protocol` (a preset's name, a TOML file or a `Protocol`), `geometry`, `box_format`,
+            `class_map`, `classes`, `image_ids`, and rules such as `iou_thresholds=[0.3]` or `caps=None`.
+
+    Returns:
+        The metrics, each class's AP, the curves and the notes on the input.
 
     Raises:
         InputError: The input cannot be scored; the message names the file, the record and the field. Or it is
@@ -59,29 +40,22 @@ def evaluate(
     >>> round(evaluate(truth, found).metrics["mAP"], 3)
     0.7
     """
-    threads = thread_count(threads)
-    said = {name: options.pop(name) for name in OPTIONS if name in options}
-    for name in options.keys() - Protocol.__dataclass_fields__.keys():
-        raise unknown_choice("option", name, [*OPTIONS, *Protocol.__dataclass_fields__, "classes", "image_ids"])
-    protocol = None if protocol is None else Protocol.of(protocol)
-    if geometry := chosen_geometry(said.get("geometry"), protocol):
-        said["geometry"] = geometry
-    # The diagnosis scores other readings too, and an iterator can be read only once.
-    image_ids, classes = (list(ids) if isinstance(ids, Iterator) else ids for ids in (image_ids, classes))
+    parsed = parse_options(options)
 
     def scorer(truth: GroundTruth, predictions: Predictions) -> Result:
-        chosen = protocol_for(truth, protocol, options)
-        return score(*subset(truth, predictions, chosen, image_ids, classes), chosen, threads)
+        protocol = protocol_for(truth, parsed.protocol, parsed.rules)
+        return score(*prepare(truth, predictions, protocol, parsed.image_ids, parsed.classes), protocol, parsed.threads)
 
     try:
-        loaded = load_both(truth, predictions, said, threads)
+        inputs = load_inputs(truth, predictions, parsed)
     except UnknownImages as error:
-        from deteval.analysis.diagnosis.guard import explain_unknown_images
+        from deteval.checks.diagnosis import explain_unknown_images
 
-        raise (error if said.get("image_map") is not None else explain_unknown_images(error, scorer)) from None
-    result = scorer(*loaded)
+        raise (error if "image_map" in parsed.predictions else explain_unknown_images(error, scorer)) from None
+    result = scorer(*inputs)
     if looks_misread(result):
-        from deteval.analysis.diagnosis.guard import stop_or_note
+        from deteval.checks.diagnosis import stop_or_note
 
-        result.input_notes += stop_or_note(result, loaded, scorer, (truth, predictions), said)
-    return result
+        doubts = stop_or_note(result, inputs, scorer, (truth, predictions), options)
+        result = replace(result, input_notes=result.input_notes + doubts)
+    return with_notes(result)

@@ -19,9 +19,8 @@ from typing import Any
 import numpy as np
 
 import deteval
-from deteval.columns.catalog import Catalog
-from deteval.loaders.common.box_formats import image_sizes
-from deteval.protocol import PRESETS
+from deteval.engine.catalog import Catalog
+from deteval.engine.protocol import PRESETS
 from tests.support import detectors
 from tests.support.detectors import GOOD, MISTAKES, POOR, SCENES, suggested_options
 
@@ -129,7 +128,7 @@ def as_numbered_xywh(truth: Any, found: Any) -> tuple[Any, Any]:
     found = found.take(found.label < len(truth.classes))
     is_numbered = truth.classes.ids.dtype != object
     classes = Catalog(truth.classes.ids if is_numbered else np.arange(1, len(truth.classes) + 1))
-    width, height = image_sizes(truth.images).T
+    width, height = truth.images.image_sizes().T
     images = Catalog(np.arange(1, len(truth.images) + 1), None, {"width": width, "height": height})
     truth = replace(truth, images=images, classes=classes, settled={}, lists_every_image=True)
     found = replace(found, images=replace(images), classes=classes, settled={}, notes=())
@@ -153,7 +152,7 @@ def real(runs: int, seed: int, only: str) -> str:
                 alarms[outcome(truth.on_images(images), part, protocol=rng.choice(PROTOCOLS))[0]] += 1
             for label in np.unique(truth.label):
                 alarms[outcome(truth.of_classes(truth.classes.take(np.array([label]))), found)[0]] += 1
-            has_sizes = not np.isnan(image_sizes(truth.images)).any()
+            has_sizes = not np.isnan(truth.images.image_sizes()).any()
             possible = [
                 each for each in MISTAKES if has_sizes or not re.match("normalised|stretched|letterboxed", each)
             ]

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 import deteval
-from deteval.analysis.comparing.compare import compare
-from deteval.analysis.uncertainty.intervals import intervals
-from deteval.columns.boxes import Boxes
-from deteval.columns.catalog import Catalog
+from deteval.analysis.compare import compare
+from deteval.analysis.intervals import intervals
+from deteval.engine.catalog import Catalog
+from deteval.geometry.boxes import Boxes
+from deteval.geometry.upright import UprightBoxes
 
 RESAMPLES, POPULATION = 200, 100_000
 
@@ -55,7 +56,7 @@ def simulate(scenario, images, rng):
     image, label, boxes = scatter(3)
     catalogs = dict(images=Catalog(np.arange(images), None, {"video": video}), classes=Catalog(np.arange(len(prior))))
     none = np.zeros(len(image), bool)
-    columns = dict(image=image, label=label, boxes=Boxes(boxes), area=boxes[:, 2] * boxes[:, 3])
+    columns = dict(image=image, label=label, shapes=UprightBoxes(Boxes(boxes)), area=boxes[:, 2] * boxes[:, 3])
     truth = deteval.GroundTruth(**catalogs, **columns, crowd=none, flagged=none, source="simulated")
     ease = rng.normal(0, 0.7, images)[video[image]] + rng.normal(0, 0.7, len(image))
 
@@ -66,7 +67,7 @@ def simulate(scenario, images, rng):
         far_image, far_label, far = scatter(scenario.false)
         logits = np.r_[quality[seen] + rng.normal(0.5, 0.5, seen.sum()), rng.normal(-1, 1, len(far))]
         found = dict(image=np.r_[image[seen], far_image], label=np.r_[label[seen], far_label])
-        found |= dict(boxes=Boxes(np.r_[near[seen], far]), score=1 / (1 + np.exp(-logits)))
+        found |= dict(shapes=UprightBoxes(Boxes(np.r_[near[seen], far])), score=1 / (1 + np.exp(-logits)))
         predictions = deteval.Predictions(**catalogs, **found, source="simulated")
         return deteval.evaluate(truth, predictions, size_ranges=None, caps=100, threads=1)
 

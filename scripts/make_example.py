@@ -106,7 +106,7 @@ def make_records(folder, count, class_ids, draw, detect, seed):
         for name, fields in detect(cv2.imread(str(path))):
             predictions.append({"image_id": image_id, "category_id": class_ids[name], **fields})
     categories = [{"id": id_, "name": name} for name, id_ in class_ids.items()]
-    info = {"description": f"Shapes drawn by scripts/{Path(sys.argv[0]).name}"}
+    info = {"description": f"Geometry drawn by scripts/{Path(sys.argv[0]).name}"}
     return {"info": info, "images": images, "annotations": annotations, "categories": categories}, predictions
 
 

@@ -10,10 +10,10 @@ from PIL import Image, ImageOps
 from playwright.sync_api import sync_playwright
 
 import deteval
-from deteval.analysis.errors.overview import find_errors
-from deteval.analysis.uncertainty.intervals import intervals
+from deteval.analysis.errors import find_errors
+from deteval.analysis.intervals import intervals
 from deteval.visual import plots
-from deteval.visual.album import draw_images
+from deteval.visual.overlay import draw_images
 from deteval.visual.report import write_report
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -29,7 +29,7 @@ def save(picture, name):
 
 
 def report_picture(result, scratch):
-    page_path = write_report(result, scratch / "report.html", images=EXAMPLE / "images", title="Shapes").output
+    page_path = write_report(result, scratch / "report.html", images=EXAMPLE / "images", title="Geometry").output
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE).new_page()
         page.goto(page_path.as_uri())

@@ -14,7 +14,7 @@ import numpy as np
 from pycocotools.mask import iou
 
 import deteval
-from deteval.analysis.errors.label_errors import label_errors
+from deteval.analysis.review import label_errors
 
 SHARE, TRIALS = 0.025, 20
 

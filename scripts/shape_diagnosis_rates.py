@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 import deteval
-from deteval.geometry import SHAPES
 from scripts.diagnosis_rates import CLASSES, IMAGES, outcome, table
 from tests.support.detectors import GOOD, MISTAKES, POOR, SCENES, simulated_truth
 from tests.support.shape_detectors import ANGLE_MISTAKES, DIRECTIONS, SKILLS, shaped, simulated_angles
@@ -18,12 +17,16 @@ from tests.support.shape_detectors import ANGLE_MISTAKES, DIRECTIONS, SKILLS, sh
 OF_IDS = ("class ids one too low", "classes by position", "image ids one too low")
 OF_SCALE = ("halved", "letterboxed to 416")
 CASES = [("rotated", mistake) for mistake in ANGLE_MISTAKES]
-CASES += [(geometry, mistake) for geometry in SHAPES for mistake in OF_IDS + OF_SCALE * (geometry != "mask")]
+CASES += [
+    (geometry, mistake)
+    for geometry in ("rotated", "mask", "keypoints")
+    for mistake in OF_IDS + OF_SCALE * (geometry != "mask")
+]
 
 
 def false_alarms(runs: int, seed: int) -> str:
     rows = []
-    for number, geometry in enumerate(SHAPES):
+    for number, geometry in enumerate(("rotated", "mask", "keypoints")):
         for kind, detectors in ("strong to weak", GOOD), ("poor or untrained", POOR):
             counts: Counter[str] = Counter()
             for run in range(runs):

@@ -7,14 +7,29 @@ import io
 import re
 import shlex
 import shutil
+from unittest import mock
 
 import pytest
+from matplotlib import pyplot
 
+import deteval
+from deteval.geometry import GEOMETRIES
+from deteval.loaders.formats import FORMATS
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(<!-- not run -->\n)?^```(python|sh)\n(.*?)^```\n(?:\n?```text\n(.*?)^```\n)?", re.M | re.S)
 WITH_DOCTESTS = [path for path in sorted((ROOT / "deteval").rglob("*.py")) if ">>> " in path.read_text("utf-8")]
+
+
+@pytest.fixture
+def in_a_copy(tmp_path, monkeypatch):
+    for folder in "fixtures", "configs":
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    monkeypatch.chdir(tmp_path)
+    with mock.patch.dict(GEOMETRIES), mock.patch.dict(FORMATS):  # extending.md adds to them
+        yield
+    pyplot.close("all")
 
 
 def run_commands(code, deteval_command):
@@ -30,11 +45,8 @@ def run_commands(code, deteval_command):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
-def test_examples(page, tmp_path, monkeypatch, deteval_command):
-    for folder in "fixtures", "configs":
-        shutil.copytree(ROOT / folder, tmp_path / folder)
-    monkeypatch.chdir(tmp_path)
-    names = {"__name__": "example"}
+def test_examples(page, in_a_copy, deteval_command):
+    names = {"__name__": __name__}
     for skipped, language, code, shown in BLOCK.findall(page.read_text("utf-8")):
         if skipped:
             continue
@@ -53,7 +65,9 @@ def test_links_lead_to_files(page):
 
 
 @pytest.mark.parametrize("path", WITH_DOCTESTS, ids=lambda path: path.stem)
-def test_docstrings(path):
+def test_docstrings(path, in_a_copy, monkeypatch):
+    monkeypatch.setattr(deteval.Evaluator, "__module__", "deteval.hook.evaluator")  # or doctest passes over it
     name = ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
     failed, attempted = doctest.testmod(importlib.import_module(name))
-    assert attempted and not failed
+    assert not failed
+    assert attempted or "+SKIP" in path.read_text("utf-8")

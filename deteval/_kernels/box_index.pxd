@@ -2,7 +2,7 @@ cimport cython
 
 from deteval._kernels.ordering cimport Entries
 from deteval._kernels.overlap cimport Box, BoxPointer, Overlap
-from deteval._kernels.types cimport BytesOut, Ints, f64, i32, i64, u64
+from deteval._kernels.types cimport Bytes, Ints, Longs, f64, i32, i64, u64
 
 cdef enum:
     ANY_LABEL = -1
@@ -49,3 +49,20 @@ cdef class BoxIndex:
     cdef i64 search_node(self, Node* node, BoxPointer window, i32 label, i64 found) noexcept nogil
 
 cdef void* allocate(list scratch, i64 count, i64 size) except NULL
+cdef i64 lowest_bit(u64 word) noexcept nogil
+cdef i64 strip_of(Axis* axis, f64 place) noexcept nogil
+cdef f64 edge_of(Items item, i64 edge) noexcept nogil
+cdef void fill_axis(Axis* axis, Items entries, i64 count, i64 edge, Items bounds) noexcept nogil
+cdef void fill_node(Node* node, Items entries, i64 count, Items bounds) noexcept nogil
+cdef u64 sift(Node* node, BoxPointer window, i32 label) noexcept nogil
+cdef i64 most_varied_edge(Items items, i64 count) noexcept nogil
+
+@cython.final
+cdef class NeighbourFinder:
+    cdef Overlap overlap
+    cdef Longs detection_starts
+    cdef Ints detection_rows
+    cdef Ints detection_labels
+    cdef Longs object_starts
+    cdef Bytes regions
+    cdef BoxIndex index

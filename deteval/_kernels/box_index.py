@@ -12,8 +12,8 @@ import numpy as np
 from cython import address, bint, cast
 from cython.cimports.deteval._kernels.box_index import ANY_LABEL, FANOUT, LABEL_SLOTS, STRIPS, Axis, Item, Items, Node
 from cython.cimports.deteval._kernels.ordering import Entries, Entry, sort_entries
-from cython.cimports.deteval._kernels.overlap import BoxPointer, Overlap
-from cython.cimports.deteval._kernels.types import BytesOut, Ints, f64, i32, i64, u64
+from cython.cimports.deteval._kernels.overlap import Box, BoxPointer, Overlap
+from cython.cimports.deteval._kernels.types import Bytes, BytesOut, FloatRowsOut, Ints, IntsOut, f64, i32, i64, u64
 from cython.cimports.libc.math import INFINITY
 from cython.cimports.libc.string import memcpy, memset
 
@@ -29,10 +29,6 @@ def allocate(scratch: list[Any], count: i64, size: i64) -> cython.p_void:
     return address(block[0])
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def lowest_bit(word: u64) -> i64:
     """Its position is the exponent of that bit as a double, which every compiler can get."""
     power: f64 = cast(i64, word & (0 - word))
@@ -40,10 +36,6 @@ def lowest_bit(word: u64) -> i64:
     return cast(i64, word >> 52 & 0x7FF) - 1023
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def strip_of(axis: cython.pointer[Axis], place: f64) -> i64:
     """It never falls as `place` rises, however it rounds, and that is all that the search relies on."""
     place = place if place > axis.low else axis.low  # NaN too
@@ -51,18 +43,11 @@ def strip_of(axis: cython.pointer[Axis], place: f64) -> i64:
     return cast(i64, (place - axis.low) * axis.scale)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def edge_of(item: Items, edge: i64) -> f64:
     """The left, top, right or bottom."""
     return address(item.box.left)[edge]
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def fill_axis(axis: cython.pointer[Axis], entries: Items, count: i64, edge: i64, bounds: Items) -> cython.void:
     """`edge` is the one at which a box begins on this axis."""
     low: f64 = INFINITY
@@ -81,9 +66,6 @@ def fill_axis(axis: cython.pointer[Axis], entries: Items, count: i64, edge: i64,
         axis.unended[STRIPS - 1 - index] |= axis.unended[STRIPS - index]
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def fill_node(node: cython.pointer[Node], entries: Items, count: i64, bounds: Items) -> cython.void:
     memset(node, 0, cython.sizeof(Node))
     node.entries = entries
@@ -94,10 +76,6 @@ def fill_node(node: cython.pointer[Node], entries: Items, count: i64, bounds: It
         node.by_label[entries[index].label & (LABEL_SLOTS - 1)] |= cast(u64, 1) << index
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def sift(node: cython.pointer[Node], window: BoxPointer, label: i32) -> u64:
     """The entries that may reach the window's edges and be of the class."""
     across, down = address(node.across), address(node.down)
@@ -106,9 +84,6 @@ def sift(node: cython.pointer[Node], window: BoxPointer, label: i32) -> u64:
     return entries if label == ANY_LABEL or not node.is_leaf else entries & node.by_label[label & (LABEL_SLOTS - 1)]
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def most_varied_edge(items: Items, count: i64) -> i64:
     best: i64 = 0
     widest: f64 = 0
@@ -199,3 +174,41 @@ class BoxIndex:
             elif reaches:
                 found = self.search_node(self.nodes + (item - self.items - self.count), window, label, found)
         return found
+
+
+class NeighbourFinder:
+    """For each detection, the objects of its image that it overlaps most: one of its own class, and one of another.
+
+    `detections` and `objects` are each the images' starts, the rows image by image, and every row's label.
+    """
+
+    def __init__(self, overlap: Overlap, detections: Any, objects: Any, regions: Bytes) -> None:
+        self.overlap, self.regions = overlap, regions
+        self.detection_starts, self.detection_rows, self.detection_labels = detections
+        self.object_starts, rows, labels = objects
+        self.index = BoxIndex(overlap, rows, labels, np.diff(self.object_starts).max(initial=0))
+
+    def find(self, first: i64, stop: i64, own: IntsOut, other: IntsOut, overlaps: FloatRowsOut) -> None:
+        """Write, at each detection's place in `detection_rows`, the two objects (or -1) and their overlaps (2, N)."""
+        box = cython.declare(Box)
+        window = cython.declare(Box)
+        best = cython.declare(f64[2])
+        rows = cython.declare(i64[2])
+        image: i64
+        place: i64
+        index: i64
+        with cython.nogil:
+            for image in range(first, stop):
+                self.index.build(self.object_starts[image], self.object_starts[image + 1])
+                for place in range(self.detection_starts[image], self.detection_starts[image + 1]):
+                    self.overlap.detection_box(self.detection_rows[place], address(box))
+                    best[0], best[1], rows[0], rows[1] = 0, 0, -1, -1
+                    self.overlap.search_window(address(box), 0, address(window))
+                    for index in range(self.index.search(address(window), ANY_LABEL)):
+                        near: Items = self.index.found[index]
+                        side: i64 = near.label != self.detection_labels[box.row]
+                        overlap: f64 = self.overlap.measure(address(box), address(near.box), self.regions[near.box.row])
+                        wins: bint = (overlap > best[side]) | (overlap == best[side]) & (near.box.row < rows[side])
+                        best[side], rows[side] = max(overlap, best[side]), near.box.row if wins else rows[side]
+                    own[place], other[place] = cast(i32, rows[0]), cast(i32, rows[1])
+                    overlaps[0, place], overlaps[1, place] = best[0], best[1]

@@ -1,6 +1,6 @@
-"""The counting primitive behind every curve: running counts of hits and misses over ordered rows.
+"""The counting primitive behind every curve: running counts of hits and false positives over ordered rows.
 
-A detector's AP asks for the counts at each hit; ROC and cut-offs ask at the end of each run of tied scores.
+A detector's AP asks for the counts at each hit; ROC and thresholds ask at the end of each run of tied scores.
 """
 
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython import NULL, address, cast
-from cython.cimports.deteval._kernels.counting import HIT, MISS, REPORT, Counts
+from cython.cimports.deteval._kernels.counting import FALSE_POSITIVE, HIT, REPORT, Counts
 from cython.cimports.deteval._kernels.types import (
     Bytes,
     Floats,
@@ -23,7 +23,7 @@ from cython.cimports.deteval._kernels.types import (
     i64,
 )
 
-STATES = {"hit": HIT, "miss": MISS, "report": REPORT}
+STATES = {"hit": HIT, "false_positive": FALSE_POSITIVE, "report": REPORT}
 
 
 def count_rows(
@@ -33,35 +33,37 @@ def count_rows(
     total: cython.pointer[Counts],
     rows: i32p,
     hits: f64p,
-    misses: f64p,
+    false_positives: f64p,
 ) -> i64:
     """Add the rows to `total`, and write out the counts at each row that asks. Returns how many did.
 
     `weights` may be NULL. The outputs need room for one entry more than is reported.
     """
     hit_count: f64 = total.hits
-    miss_count: f64 = total.misses
+    false_positive_count: f64 = total.false_positives
     reported: i64 = 0
     row: i64
     for row in range(length):
         weight: f64 = 1 if weights == NULL else weights[row]
         hit_count += weight * (states[row] & HIT)
-        miss_count += weight * ((states[row] & MISS) // MISS)
-        rows[reported], hits[reported], misses[reported] = cast(i32, row), hit_count, miss_count
+        false_positive_count += weight * ((states[row] & FALSE_POSITIVE) // FALSE_POSITIVE)
+        rows[reported], hits[reported], false_positives[reported] = cast(i32, row), hit_count, false_positive_count
         reported += (states[row] & REPORT) // REPORT
-    total.hits, total.misses = hit_count, miss_count
+    total.hits, total.false_positives = hit_count, false_positive_count
     return reported
 
 
-def running_counts(states: Bytes, weights: Floats | None = None, hits_before: f64 = 0, misses_before: f64 = 0) -> Any:
-    """The rows whose state has the REPORT bit, and the weighted hits and misses up to and including each."""
+def running_counts(
+    states: Bytes, weights: Floats | None = None, hits_before: f64 = 0, false_positives_before: f64 = 0
+) -> Any:
+    """The rows whose state has the REPORT bit, and the weighted hits and false positives up to and including each."""
     length: i64 = len(states)
     room = np.count_nonzero(np.asarray(states) & REPORT) + 1
     rows: IntsOut = np.empty(room, np.int32)
     hits: FloatsOut = np.empty(room)
-    misses: FloatsOut = np.empty(room)
+    false_positives: FloatsOut = np.empty(room)
     total = cython.declare(Counts)
-    total.hits, total.misses = hits_before, misses_before
+    total.hits, total.false_positives = hits_before, false_positives_before
     if length:
         weight: const_f64p = NULL
         if weights is not None:
@@ -74,6 +76,6 @@ def running_counts(states: Bytes, weights: Floats | None = None, hits_before: f6
                 address(total),
                 address(rows[0]),
                 address(hits[0]),
-                address(misses[0]),
+                address(false_positives[0]),
             )
-    return np.asarray(rows)[: room - 1], np.asarray(hits)[: room - 1], np.asarray(misses)[: room - 1]
+    return np.asarray(rows)[: room - 1], np.asarray(hits)[: room - 1], np.asarray(false_positives)[: room - 1]

@@ -3,8 +3,8 @@ from deteval._kernels.types cimport (
     BytesOut, Floats, FloatsOut, Ints, IntsOut, Longs, LongsOut, WordRows, WordsOut, f64, f64p, i64
 )
 
-cdef enum:  # the fields of a cells.Span
-    WORD, FIRST_BIT, LENGTH, SIZE, FIRST_THRESHOLD
+cdef enum:  # the fields of a `CellRun`
+    WORD, FIRST_BIT, LENGTH, SUBSET, FIRST_THRESHOLD
 
 cdef class Tracer:
     cdef WordRows outcomes
@@ -19,8 +19,8 @@ cdef class Tracer:
 
     cdef i64 events  # those of them that are not alike at every threshold
     cdef IntsOut event_indices
-    cdef WordsOut event_hits, event_misses
-    cdef IntsOut plain_before  # the plain misses before each event, and last those in all
+    cdef WordsOut event_hits, event_false_positives
+    cdef IntsOut plain_before  # the plain false positives before each event, and last those in all
 
     cdef BytesOut states
     cdef IntsOut hit_events

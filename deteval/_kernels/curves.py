@@ -1,7 +1,7 @@
 """Turn a class's ranked outcomes into interpolated precision-recall curves.
 
-Interpolated precision changes only at a hit, and most detections are plain misses at every threshold. So for
-each size range those are first reduced to a running count, and each threshold visits only the rows left.
+Interpolated precision changes only at a hit, and most detections are plain false positives at every threshold. So for
+each subset those are first reduced to a running count, and each threshold visits only the rows left.
 """
 
 from typing import Any
@@ -9,8 +9,8 @@ from typing import Any
 import cython
 import numpy as np
 from cython import NULL, address, bint, cast
-from cython.cimports.deteval._kernels.counting import HIT, MISS, REPORT, Counts, count_rows
-from cython.cimports.deteval._kernels.curves import FIRST_BIT, FIRST_THRESHOLD, LENGTH, SIZE
+from cython.cimports.deteval._kernels.counting import FALSE_POSITIVE, HIT, REPORT, Counts, count_rows
+from cython.cimports.deteval._kernels.curves import FIRST_BIT, FIRST_THRESHOLD, LENGTH, SUBSET
 from cython.cimports.deteval._kernels.types import (
     FloatRows,
     FloatRowsOut,
@@ -43,20 +43,20 @@ class Tracer:
 
     def make_room(self, events: i64) -> cython.void:
         self.event_indices, self.plain_before, self.hit_events = np.empty((3, events + 1), np.int32)
-        self.event_hits, self.event_misses = np.empty(events + 1, np.uint64), np.empty(events + 1, np.uint64)
+        self.event_hits, self.event_false_positives = np.empty(events + 1, np.uint64), np.empty(events + 1, np.uint64)
         self.hit_counts, self.envelope = np.empty(events + 1), np.empty(events + 1)
         self.states = np.empty(events + 1, np.uint8)
 
     def trace_classes(
-        self, order: Longs, starts: Longs, objects: Any, spans: Any, recall_points: Floats, out: Any
+        self, order: Longs, starts: Longs, objects: Any, runs: Any, recall_points: Floats, out: Any
     ) -> None:
         """Trace the classes whose rows are `order[starts[k]:starts[k + 1]]`.
 
-        Each row of `spans` is a `cells.Span` of this word, and `objects[k, size]` is how many there are to find.
+        Each row of `runs` is a `CellRun` of this word, and `objects[k, subset]` is how many there are to find.
         `out` is the precision, the scores (or None) and the totals, as a `curves.Trace` holds them.
         """
         object_counts: LongRowsOut = objects
-        span_table: LongRowsOut = spans
+        run_table: LongRowsOut = runs
         places: LongRowsOut = (objects > 0).cumsum().reshape(objects.shape) - 1
         thresholds: i64 = out[2].shape[2]
         precision: FloatRowsOut = out[0].reshape(-1, len(recall_points))
@@ -64,23 +64,23 @@ class Tracer:
         totals: LongRowsOut = out[2].reshape(-1, 2)
         needed: LongsOut = np.empty(len(recall_points), np.int64)
         label: i64
-        span: i64
+        run: i64
         offset: i64
         with cython.nogil:
             for label in range(object_counts.shape[0]):
                 self.gather(order, starts[label], starts[label + 1])
-                for span in range(span_table.shape[0]):
-                    size: i64 = span_table[span, SIZE]
-                    self.find_events(span_table[span, FIRST_BIT], span_table[span, LENGTH])
-                    if object_counts[label, size]:
-                        hits_needed(recall_points, object_counts[label, size], needed)
-                    for offset in range(span_table[span, LENGTH]):
-                        threshold: i64 = span_table[span, FIRST_THRESHOLD] + offset
-                        cell: i64 = (label * object_counts.shape[1] + size) * thresholds + threshold
+                for run in range(run_table.shape[0]):
+                    subset: i64 = run_table[run, SUBSET]
+                    self.find_events(run_table[run, FIRST_BIT], run_table[run, LENGTH])
+                    if object_counts[label, subset]:
+                        hits_needed(recall_points, object_counts[label, subset], needed)
+                    for offset in range(run_table[run, LENGTH]):
+                        threshold: i64 = run_table[run, FIRST_THRESHOLD] + offset
+                        cell: i64 = (label * object_counts.shape[1] + subset) * thresholds + threshold
                         total: Counts = self.count(offset)
-                        totals[cell, 0], totals[cell, 1] = cast(i64, total.hits), cast(i64, total.misses)
-                        if object_counts[label, size]:
-                            curve: i64 = places[label, size] * thresholds + threshold
+                        totals[cell, 0], totals[cell, 1] = cast(i64, total.hits), cast(i64, total.false_positives)
+                        if object_counts[label, subset]:
+                            curve: i64 = places[label, subset] * thresholds + threshold
                             self.sample_precision(needed, totals[cell, 0], address(precision[curve, 0]))
                             if scores is not None:
                                 self.sample_scores(needed, totals[cell, 0], address(scores[curve, 0]))
@@ -110,43 +110,45 @@ class Tracer:
     def find_events(self, first_bit: i64, bits: i64) -> cython.void:
         hit_words, ignored_words = address(self.hit_words[0]), address(self.ignored_words[0])
         indices, plain_before = address(self.event_indices[0]), address(self.plain_before[0])
-        span: u64 = ~cast(u64, 0) >> (64 - bits)
+        mask: u64 = ~cast(u64, 0) >> (64 - bits)
         events: i64 = 0
         plain: i32 = 0
         index: i64
         for index in range(self.length):
-            ignored: u64 = ignored_words[index] >> first_bit & span
-            decided: u64 = hit_words[index] >> first_bit & span | ignored
+            ignored: u64 = ignored_words[index] >> first_bit & mask
+            decided: u64 = hit_words[index] >> first_bit & mask | ignored
             indices[events], plain_before[events] = cast(i32, index), plain
             plain += decided == 0
-            events += (decided != 0) & (ignored != span)
+            events += (decided != 0) & (ignored != mask)
         plain_before[events], self.events = plain, events
         for index in range(events):
             row: i64 = indices[index]
             self.event_hits[index] = hit_words[row] >> first_bit
-            self.event_misses[index] = ~(hit_words[row] | ignored_words[row]) >> first_bit
+            self.event_false_positives[index] = ~(hit_words[row] | ignored_words[row]) >> first_bit
 
     def count(self, bit: i64) -> Counts:
         """Count at one threshold, and leave in `envelope` the best precision at or after each hit."""
         states = address(self.states[0])
-        event_hits, event_misses = address(self.event_hits[0]), address(self.event_misses[0])
+        event_hits, event_false_positives = address(self.event_hits[0]), address(self.event_false_positives[0])
         events: i64 = self.events
         index: i64
         for index in range(events):
             states[index] = cast(
-                u8, (event_hits[index] >> bit & 1) * (HIT | REPORT) | (event_misses[index] >> bit & 1) * MISS
+                u8,
+                (event_hits[index] >> bit & 1) * (HIT | REPORT)
+                | (event_false_positives[index] >> bit & 1) * FALSE_POSITIVE,
             )
         total = cython.declare(Counts)
-        total.hits, total.misses = 0, 0
+        total.hits, total.false_positives = 0, 0
         hit_events, hit_counts = address(self.hit_events[0]), address(self.hit_counts[0])
         envelope: f64p = address(self.envelope[0])
         hits: i64 = count_rows(states, NULL, events, address(total), hit_events, hit_counts, envelope)
-        total.misses += self.plain_before[events]
+        total.false_positives += self.plain_before[events]
 
         best: f64 = 0
         for index in range(hits - 1, -1, -1):
-            misses: f64 = envelope[index] + self.plain_before[hit_events[index]]
-            best = max(best, hit_counts[index] / (misses + hit_counts[index] + self.epsilon))
+            false_positives: f64 = envelope[index] + self.plain_before[hit_events[index]]
+            best = max(best, hit_counts[index] / (false_positives + hit_counts[index] + self.epsilon))
             envelope[index] = best
         return total
 

@@ -3,7 +3,7 @@
 import cython
 import numpy as np
 from cython import NULL, address, cast
-from cython.cimports.deteval._kernels.counting import HIT, MISS, Counts, count_rows
+from cython.cimports.deteval._kernels.counting import FALSE_POSITIVE, HIT, Counts, count_rows
 from cython.cimports.deteval._kernels.types import (
     BytesOut,
     FloatRowsOut,
@@ -53,13 +53,13 @@ def interpolate_rates(
                 row: i64 = ranked[place]
                 hit: u64 = outcomes[row, 0] >> bit & 1
                 ignored: u64 = outcomes[row, 1] >> bit & 1
-                kept_scores[count], states[count] = scores[row], cast(u8, hit * HIT + (1 - hit) * MISS)
+                kept_scores[count], states[count] = scores[row], cast(u8, hit * HIT + (1 - hit) * FALSE_POSITIVE)
                 count += (hit | (1 - ignored)) & (ranks is None or ranks[row] < cap)
             if count == 0:
                 continue
 
             above: i64 = 0
-            total.hits, total.misses = 0, 0
+            total.hits, total.false_positives = 0, 0
             for cut in range(cut_offs.shape[0] - 1, -1, -1):
                 first: i64 = above
                 while above < count and kept_scores[above] >= cut_offs[cut]:

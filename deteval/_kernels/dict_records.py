@@ -14,8 +14,6 @@ from cython.cimports.libc.math import isfinite
 from cython.cimports.libc.string import memcpy
 
 
-@cython.cfunc
-@cython.inline
 def copy_number(value: Any, cell: i64p) -> bint:
     if not (type(value) is float or (type(value) is int and LOWEST_INTEGER <= value <= -LOWEST_INTEGER)):
         return False
@@ -24,8 +22,6 @@ def copy_number(value: Any, cell: i64p) -> bint:
     return isfinite(number)
 
 
-@cython.cfunc
-@cython.inline
 def copy_numbers(value: Any, cells: i64p, width: i64) -> bint:
     if width == 1:
         return copy_number(value, cells)
@@ -38,8 +34,6 @@ def copy_numbers(value: Any, cells: i64p, width: i64) -> bint:
     return True
 
 
-@cython.cfunc
-@cython.inline
 def mark_absent(column: ColumnPointer, cells: i64p) -> cython.void:
     offset: i64
     for offset in range(column.width):

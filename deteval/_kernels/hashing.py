@@ -8,20 +8,12 @@ from cython.cimports.libc.string import memcpy
 from numpy.typing import NDArray
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def mix(state: u64, word: u64) -> u64:
     state = (state ^ word) * cast(u64, 0x9E3779B97F4A7C15)
     state = (state ^ state >> 32) * cast(u64, 0xD6E8FEB86659FD93)
     return state ^ state >> 32
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def mix_number(state: u64, number: f64) -> u64:
     bits: u64 = 0
     number += 0.0  # -0.0 is 0.0

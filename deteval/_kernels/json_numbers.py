@@ -18,16 +18,12 @@ from cython.cimports.libc.string import memcpy
 if sys.byteorder != "little":
     raise ImportError("deteval reads eight digits at a time, which needs a little-endian processor.")
 
-MOST_DIGITS = cython.declare(cython.const[i64], 18)  # that always fit in a signed word
+MAX_DIGITS = cython.declare(cython.const[i64], 18)  # that always fit in a signed word
 WHOLE_TENS = cython.declare(u64[19], [10**power for power in range(19)])
 FLOAT_TENS = cython.declare(f64[23], [float(f"1e{power}") for power in range(23)])  # all that a double holds exactly
 FIVES = cython.declare(i64[23], [5**power for power in range(23)])
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def load_digits(at: Text) -> u64:
     """Eight bytes, with each digit as its value."""
     word: u64 = 0
@@ -35,27 +31,15 @@ def load_digits(at: Text) -> u64:
     return word ^ cast(u64, 0x3030303030303030)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def non_digits(word: u64) -> u64:
     """A word whose lowest set bit, if any, is the top bit of the first byte that is no digit."""
     return ((word + cast(u64, 0x7676767676767676)) | word) & cast(u64, 0x8080808080808080)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def digit_count(marks: u64) -> u64:
     return (((marks & (0 - marks)) >> 7) * cast(u64, 0x0001020304050607)) >> 56
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def digits_value(word: u64) -> u64:
     """The number that eight digits spell, from pairs, then fours."""
     word = (word * 2561 >> 8) & cast(u64, 0x00FF00FF00FF00FF)
@@ -63,19 +47,11 @@ def digits_value(word: u64) -> u64:
     return word * cast(u64, 42949672960001) >> 32
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def first_digits(word: u64, count: u64) -> u64:
     """The number that the first 0 to 7 digits spell."""
     return digits_value((word << 8) << (56 - 8 * count))
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def append_digits(at: Text, total: u64p) -> Text:
     """Append a run of digits to `total`, eight at a time and with no branch on the run's length."""
     word: u64 = load_digits(at)
@@ -88,10 +64,6 @@ def append_digits(at: Text, total: u64p) -> Text:
     return at + count
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def divide_exactly(digits: u64, decimals: i64, value: f64p) -> bint:
     """Round `digits / 10**decimals` to the nearest double. False for the few values that this cannot settle.
 
@@ -113,9 +85,6 @@ def divide_exactly(digits: u64, decimals: i64, value: f64p) -> bint:
     return fraction != 0 or remainder >= 0  # below a power of two the steps are smaller
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def read_with_library(at: Text, value: f64p) -> Text:
     """In a locale with decimal commas, `strtod` stops early, and so the number is declined."""
     end: Text = skip_number(at)
@@ -163,15 +132,12 @@ def read_number(at: Text, value: f64p) -> Text:
     digits, word = leading * 100_000_000 + digits_value(word), load_digits(at + 17)
     count = digit_count(non_digits(word) | cast(u64, 1) << 63)  # 7 stands for any more
     digits, end = digits * WHOLE_TENS[count] + first_digits(word, count), at + 17 + count
-    is_plain: bint = count < 7 and leading < WHOLE_TENS[MOST_DIGITS - 8 - count]  # it may begin with zeros
+    is_plain: bint = count < 7 and leading < WHOLE_TENS[MAX_DIGITS - 8 - count]  # it may begin with zeros
     if is_plain and end[0] | CASE_BIT != LOWER_E and divide_exactly(digits, 16 + count - whole, value):
         return end
     return read_with_library(at, value)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def read_negative(at: Text, value: f64p) -> Text:
     end: Text = NULL
     if at[1] != MINUS:
@@ -187,7 +153,7 @@ def read_integer(at: Text, value: i64p) -> Text:
     first: Text = at
     at = append_digits(first, address(digits))
     count: i64 = at - first
-    if not 0 < count <= MOST_DIGITS or ((first[0] == ZERO) & (count > 1)):
+    if not 0 < count <= MAX_DIGITS or ((first[0] == ZERO) & (count > 1)):
         return NULL
     value[0] = digits
     if at[0] == POINT and at[1] == ZERO and cast(u8, at[2] - ZERO) > 9 and count <= 15:

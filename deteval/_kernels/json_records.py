@@ -20,6 +20,7 @@ from cython.cimports.deteval._kernels.json_bytes import (
     SPACE,
 )
 from cython.cimports.deteval._kernels.json_numbers import read_integer, read_number
+from cython.cimports.deteval._kernels.json_records import Lead
 from cython.cimports.deteval._kernels.json_shapes import read_shape
 from cython.cimports.deteval._kernels.json_skip import skip_colon, skip_space, skip_string, skip_value
 from cython.cimports.deteval._kernels.records import (
@@ -27,7 +28,7 @@ from cython.cimports.deteval._kernels.records import (
     FLAG,
     KEY,
     LENGTH_BITS,
-    MOST_COLUMNS,
+    MAX_COLUMNS,
     OTHER,
     SHAPE,
     ColumnPointer,
@@ -38,13 +39,7 @@ from cython.cimports.libc.string import memchr, memcmp, memcpy
 
 PADDING = 64  # zero bytes that must follow the text, since it is read a word at a time
 
-Lead = cython.struct(text=Text, length=i64, column=i64)  # the bytes before a value; column -1 if it is unwanted
 
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def repeats(at: Text, lead: cython.pointer[Lead]) -> bint:
     seen: u64 = 0
     expected: u64 = 0
@@ -59,10 +54,6 @@ def repeats(at: Text, lead: cython.pointer[Lead]) -> bint:
             return False
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def next_token(at: Text) -> Text:
     if at[0] > SPACE:
         return at
@@ -75,10 +66,6 @@ def next_token(at: Text) -> Text:
     return at if at[0] > SPACE else skip_space(at)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def read_float(at: Text, cell: i64p) -> Text:
     """Read a number, which may be in quotes."""
     if at[0] != QUOTE:
@@ -87,10 +74,6 @@ def read_float(at: Text, cell: i64p) -> Text:
     return at + 1 if at != NULL and at[0] == QUOTE else NULL
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def read_floats(at: Text, cells: i64p, count: i64) -> Text:
     """Read a list of exactly `count` numbers."""
     index: i64
@@ -104,9 +87,6 @@ def read_floats(at: Text, cells: i64p, count: i64) -> Text:
     return at + 1 if at[0] == CLOSE_LIST else NULL
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def read_flag(at: Text, cell: i64p) -> Text:
     cell[0] = memcmp(at, b"true", 4) == 0
     if cell[0]:
@@ -114,27 +94,16 @@ def read_flag(at: Text, cell: i64p) -> Text:
     return at + 5 if memcmp(at, b"false", 5) == 0 else read_float(at, cell)
 
 
-@cython.final
-@cython.cclass
 class RecordReader:
     """Fills `columns` from JSON text. One thread uses it at a time."""
 
-    columns: Columns
-    names: list[bytes]
-    name_text = cython.declare(Text[MOST_COLUMNS])
-    name_length = cython.declare(i64[MOST_COLUMNS])
-    required: u64
-    leads = cython.declare(Lead[MOST_COLUMNS])
-    text: Text
-    closed = cython.declare(bint, visibility="readonly")  # whether the last read reached the array's end
-
     def __init__(self, columns: Columns) -> None:
-        self.columns = columns
+        self.columns, self.required = columns, 0
         self.names = [field.name.encode(errors="surrogatepass") for field in columns.fields]
         index: i64
         for index, name in enumerate(self.names):
-            self.name_text[index] = name
-            self.name_length[index] = len(name)
+            self.name_text[index] = name  # type: ignore[attr-defined]
+            self.name_length[index] = len(name)  # type: ignore[attr-defined]
             self.required |= cast(u64, columns.columns[index].required) << index
 
     def read(self, text: Bytes, start: i64, stop: i64, lines: bint) -> tuple[int, int]:
@@ -148,8 +117,8 @@ class RecordReader:
         row: i64 = 0
         index: i64
         with cython.nogil:
-            for index in range(MOST_COLUMNS):
-                self.leads[index].length = 0
+            for index in range(MAX_COLUMNS):
+                self.leads[index].length = 0  # type: ignore[attr-defined]
                 column = address(self.columns.columns[index])
                 column.numbers_used, column.characters_used, column.last_row = 0, 0, -1
             while at < self.text + stop and row < self.columns.capacity and not self.closed:
@@ -160,10 +129,6 @@ class RecordReader:
                 row += 1
         return row, at - self.text
 
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
     def skip_separator(self, at: Text, lines: bint) -> Text:
         if at == NULL:
             return NULL
@@ -177,15 +142,11 @@ class RecordReader:
             at = next_token(at + 1)
         return at if at[0] == OPEN_RECORD else NULL
 
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
     def read_record(self, at: Text, row: i64) -> Text:
         present: u64 = 0
         position: i64 = 0
         while True:
-            lead = address(self.leads[min(position, MOST_COLUMNS - 1)])
+            lead = address(self.leads[min(position, MAX_COLUMNS - 1)])  # type: ignore[attr-defined]
             if not (lead.length and repeats(at, lead)):
                 after: Text = next_token(at)
                 if position and after[0] == CLOSE_RECORD:
@@ -207,9 +168,6 @@ class RecordReader:
                 return NULL
             position += 1
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
     def learn(self, lead: cython.pointer[Lead], at: Text, separator: Text) -> bint:
         """Parse the key after a separator, and remember the way from `at` to its value."""
         key: Text = skip_space(separator + 1)
@@ -221,14 +179,11 @@ class RecordReader:
         lead.text, lead.length, lead.column = at, value - at, -1
         index: i64
         for index in range(self.columns.count):
-            if length == self.name_length[index] and memcmp(key + 1, self.name_text[index], length) == 0:
+            name, name_length = self.name_text[index], self.name_length[index]  # type: ignore[attr-defined]
+            if length == name_length and memcmp(key + 1, name, length) == 0:
                 lead.column = index
         return memchr(key, BACKSLASH, length + 1) == NULL
 
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
     def read_value(self, at: Text, column: ColumnPointer, row: i64) -> Text:
         cell: i64p = column.cells + row * column.width
         if column.kind == KEY:
@@ -242,9 +197,6 @@ class RecordReader:
             return read_shape(at, column, row)
         return read_float(at, cell) if column.width == 1 else read_floats(at, cell, column.width)
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
     def keep_place(self, at: Text, cell: i64p, base: i64) -> Text:
         end: Text = skip_value(at)
         if end == NULL or (end - at) >> LENGTH_BITS:
@@ -252,10 +204,6 @@ class RecordReader:
         cell[0] = base + (cast(i64, at - self.text) << LENGTH_BITS | (end - at))
         return end
 
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
     def fill_absent(self, present: u64, row: i64) -> bint:
         """Mark the fields that a record lacks. False if one of them is required."""
         index: i64

@@ -1,10 +1,9 @@
 """Read a shape as COCO's JSON spells it: a list of numbers, a list of such lists, or a mask's run lengths.
 
-Its numbers or characters go to its column's pools, and its cells say what they are (`geometry.spelling.Spelled`).
+Its numbers or characters go to its column's pools, and its cells say what they are (see `RawSegmentation`).
 Each function returns the position after what it read, or NULL to leave the record to the JSON library.
 """
 
-import cython
 from cython import NULL, bint
 from cython.cimports.deteval._kernels.json_bytes import (
     BACKSLASH,
@@ -52,19 +51,12 @@ def read_shape(at: Text, column: ColumnPointer, row: i64) -> Text:
     return read_list(at, column.numbers + column.numbers_used, cells + LENGTH)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def next_token(at: Text) -> Text:
     """`skip_space`, without a call where there is one space or none."""
     at += at[0] == SPACE
     return at if at[0] > SPACE else skip_space(at)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def read_list(at: Text, numbers: f64p, length: i64p) -> Text:
     """Append a list's numbers to the `length` that there are."""
     if at[0] != OPEN_LIST:
@@ -85,9 +77,6 @@ def read_list(at: Text, numbers: f64p, length: i64p) -> Text:
     return at + 1 if at[0] == CLOSE_LIST else NULL
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def read_lists(at: Text, numbers: f64p, length: i64p) -> Text:
     while True:
         at = read_list(next_token(at + 1), numbers, length)
@@ -100,9 +89,6 @@ def read_lists(at: Text, numbers: f64p, length: i64p) -> Text:
             return at + 1 if at[0] == CLOSE_LIST else NULL
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def read_characters(at: Text, characters: u8p, length: i64p) -> Text:
     """Copy a string, whose only escape may be that of the backslash."""
     at += 1
@@ -116,9 +102,6 @@ def read_characters(at: Text, characters: u8p, length: i64p) -> Text:
         at = end + 2
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def read_size(at: Text, cells: i64p) -> Text:
     side: i64
     for side in range(HEIGHT, WIDTH + 1):
@@ -131,9 +114,6 @@ def read_size(at: Text, cells: i64p) -> Text:
     return at + 1 if at[0] == CLOSE_LIST else NULL
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def read_runs(at: Text, column: ColumnPointer, cells: i64p) -> Text:
     """Read {"size": [height, width], "counts": ...}, with its keys in either order."""
     has_size: bint = False

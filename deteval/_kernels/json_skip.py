@@ -27,7 +27,7 @@ from cython.cimports.deteval._kernels.json_bytes import (
     TAB,
     ZERO,
 )
-from cython.cimports.deteval._kernels.types import Text, i64, u8, u64
+from cython.cimports.deteval._kernels.types import Bytes, Text, i64, u8, u64
 from cython.cimports.libc.string import memcmp, memcpy, strchr
 
 EACH_BYTE = cython.declare(u64, 0x0101010101010101)
@@ -60,10 +60,6 @@ def _pack_grammar() -> None:
 _pack_grammar()
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def load(at: Text) -> u64:
     word: u64 = 0
     memcpy(address(word), at, 8)
@@ -78,10 +74,6 @@ def skip_space(at: Text) -> Text:
     return at
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def is_plain_text(word: u64) -> bint:
     """Whether none of eight bytes is a quote, a backslash or a control character."""
     marks: u64 = word - EACH_BYTE * SPACE
@@ -90,9 +82,6 @@ def is_plain_text(word: u64) -> bint:
     return marks & ~word & EACH_BYTE * 0x80 == 0
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def skip_escape(at: Text) -> Text:
     if at[1] != LOWER_U:
         return at + 2 if at[1] != 0 and strchr(b'"\\/bfnrt', at[1]) != NULL else NULL
@@ -132,9 +121,6 @@ def skip_colon(at: Text) -> Text:
     return skip_space(at + 1) if at[0] == COLON else NULL
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def skip_digits(at: Text) -> Text:
     first: Text = at
     while cast(u8, at[0] - ZERO) <= 9:
@@ -152,9 +138,6 @@ def skip_number(at: Text) -> Text:
     return at
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def skip_scalar(at: Text) -> Text:
     if at[0] == QUOTE:
         return skip_string(at)
@@ -168,9 +151,6 @@ def skip_scalar(at: Text) -> Text:
     return unsigned + 8 if memcmp(unsigned, b"Infinity", 8) == 0 else skip_number(at)
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def skip_plain_numbers(first: Text) -> Text:
     """Within a list, step over leading numbers and their commas, to the start of some later item."""
     at: Text = first
@@ -222,3 +202,26 @@ def skip_value(at: Text) -> Text:
             at = skip_colon(skip_string(at))
             if at == NULL:
                 return NULL
+
+
+def first_too_deep(text: Bytes, most: i64) -> int:
+    """The offset of the first bracket that opens more than `most` levels, or -1. `text` begins outside a string.
+
+    Neither a stray quote nor a stray closing bracket hides the next line, where a JSON Lines reader may start afresh.
+    """
+    size: i64 = len(text)
+    depth: i64 = 0
+    at: i64 = 0
+    with cython.nogil:
+        while at < size:
+            if text[at] == QUOTE:
+                at += 1
+                while at < size and text[at] != QUOTE and text[at] != NEWLINE:
+                    at += 2 if text[at] == BACKSLASH else 1
+            else:
+                curly: u8 = text[at] | CASE_BIT  # which turns a square bracket into a curly one
+                depth = max(depth + (curly == OPEN_RECORD) - (curly == CLOSE_RECORD), 0)
+                if depth > most:
+                    break
+            at += 1
+    return at if depth > most else -1

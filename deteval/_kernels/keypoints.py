@@ -6,17 +6,13 @@ import cython
 import numpy as np
 from cython import address, bint
 from cython.cimports.deteval._kernels.overlap import BoxlessOverlap, BoxPointer, Overlap
-from cython.cimports.deteval._kernels.types import FloatRows, FloatRowsOut, Floats, const_f64p, f64, i64
+from cython.cimports.deteval._kernels.types import FloatRows, FloatRowsOut, const_f64p, f64, i64
 from cython.cimports.libc.float import DBL_EPSILON
 from cython.cimports.libc.math import INFINITY, exp
 
 NEGLIGIBLE = cython.declare(f64, 50)  # an exponent whose term is lost in rounding, in a sum of 0.001 or more
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def beyond(position: f64, start: f64, length: f64) -> f64:
     return max(start - length - position, 0) + max(position - (start + length * 2), 0)
 
@@ -38,16 +34,8 @@ def bound_all(points: FloatRows, labelled_only: bint, boxes: FloatRowsOut) -> No
                 boxes[row, axis + 2] = max(high - low, 0)
 
 
-@cython.final
-@cython.cclass
 class KeypointOverlap(BoxlessOverlap):
     """A pair that cannot reach `least` is given 0."""
-
-    detection_points: FloatRows
-    object_points: FloatRows
-    object_areas: Floats
-    variances: Floats
-    least: f64
 
     def __init__(self, predictions: Any, truth: Any, sigmas: Any, least: f64) -> None:
         Overlap.__init__(self, predictions, truth)
@@ -55,9 +43,6 @@ class KeypointOverlap(BoxlessOverlap):
         self.object_areas, self.variances = truth.area, (np.array(sigmas) * 2) ** 2
         self.least = 0.999 * least  # so that rounding rules out no pair
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
     def measure(self, detection: BoxPointer, target: BoxPointer, is_region: bint) -> f64:
         """The mean over the labelled keypoints. With none, distances are to the box, grown by its size each way."""
         found: const_f64p = address(self.detection_points[detection.row, 0])

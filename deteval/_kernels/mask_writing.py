@@ -24,7 +24,6 @@ from cython.cimports.deteval._kernels.types import (
     const_f64p,
     f64,
     i64,
-    i64p,
     u8p,
     u64,
 )
@@ -34,29 +33,17 @@ from cython.cimports.libc.string import memcmp, memcpy, memset
 FINE = cython.declare(i64, 5)
 MIDDLE = cython.declare(i64, 2)  # a column's middle lies between this fine point of it and the next
 
-MOST_CROSSINGS = cython.declare(i64, 1 << 24)  # of one mask
+MAX_CROSSINGS = cython.declare(i64, 1 << 24)  # of one mask
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def fine_point(corner: const_f64p) -> Point:
     return Point(cast(i64, FINE * corner[0] + 0.5), cast(i64, FINE * corner[1] + 0.5))
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def along(start: i64, slope: f64, steps: i64) -> i64:
     return cast(i64, start + slope * steps + 0.5)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def steps_before(start: i64, slope: f64, middle: i64) -> i64:
     """The last step down a steep edge before its rounded x passes from `middle` to the next, or back."""
     steps: i64 = cast(i64, (middle + 0.5 - start) / slope)
@@ -67,10 +54,6 @@ def steps_before(start: i64, slope: f64, middle: i64) -> i64:
     return steps
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def are_alike(first: Text, second: Text) -> bint:
     """Whether eight pixels are the same."""
     a: u64 = 0
@@ -80,46 +63,28 @@ def are_alike(first: Text, second: Text) -> bint:
     return a == b
 
 
-@cython.final
-@cython.cclass
 class MaskWriter:
     """Writes masks one after the other. Each method adds some, and notes in `ends` where each one's text ends."""
-
-    crossings: Entries  # the key is the pixel's number, counted column by column, and the item is its column
-    strips: Entries  # the key is a strip's first pixel, and the item is its stop
-    spare: Entries
-    column_starts: i64p
-    crossing_count: i64
-    strip_count: i64
-    room: i64
-    scratch: list[Any]
-
-    characters: u8p
-    buffer: Any
-    used: i64
-    capacity: i64
-    runs: i64  # of the mask at hand
-    earlier_runs = cython.declare(i64[2])
 
     def __init__(self, widest: i64) -> None:
         starts: LongsOut = np.empty(widest + 2, np.int64)
         self.column_starts = address(starts[0])
         self.scratch, self.buffer = [starts, None], np.empty(0, np.uint8)
+        self.used, self.capacity = 0, 0
+        self.crossing_count, self.strip_count, self.room = 0, 0, 0
+        self.crossings, self.strips = cython.NULL, cython.NULL
 
     def text(self) -> Any:
         return self.buffer[: self.used]
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
     def make_room(self, more: i64) -> cython.int:
         """For this many more crossings, and the strips that they make."""
         needed: i64 = self.crossing_count + 2 * self.strip_count + more + 1
         if needed > self.room:
             with cython.gil:
-                if needed > MOST_CROSSINGS:
-                    raise OverflowError(f"its outline crosses pixel columns over {MOST_CROSSINGS:,} times")
-                self.room = min(max(2 * needed, 4096), MOST_CROSSINGS)
+                if needed > MAX_CROSSINGS:
+                    raise OverflowError(f"its outline crosses pixel columns over {MAX_CROSSINGS:,} times")
+                self.room = min(max(2 * needed, 4096), MAX_CROSSINGS)
                 block: BytesOut = np.empty(3 * self.room * cython.sizeof(Entry), np.uint8)
                 entries: Entries = cast(Entries, address(block[0]))
                 if self.scratch[1] is not None:
@@ -129,9 +94,6 @@ class MaskWriter:
                 self.scratch[1] = block
         return 0
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
     def begin_text(self, runs: i64) -> cython.int:
         self.runs = 0
         if self.used + LONGEST_NUMBER * runs >= self.capacity:
@@ -143,13 +105,10 @@ class MaskWriter:
                 self.characters = address(block[0])
         return 0
 
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
     def write_run(self, length: i64) -> cython.void:
-        number: i64 = length - self.earlier_runs[self.runs & 1] * (self.runs > 2)
-        self.earlier_runs[self.runs & 1] = length
+        earlier = address(self.earlier_runs[self.runs & 1])  # type: ignore[attr-defined]
+        number: i64 = length - earlier[0] * (self.runs > 2)
+        earlier[0] = length
         self.runs += 1
         at: u8p = self.characters + self.used
         while not -SIGN <= number < SIGN:
@@ -159,9 +118,6 @@ class MaskWriter:
         at[0] = FIRST_CHARACTER + (number & DIGIT)
         self.used = at + 1 - self.characters
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
     def write_strips(self, pixels: i64) -> cython.int:
         """Write the union of the strips, which are in order."""
         self.begin_text(2 * self.strip_count + 1)
@@ -181,17 +137,10 @@ class MaskWriter:
         self.strip_count = 0
         return 0
 
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
     def cross(self, column: i64, row: i64, height: i64) -> cython.void:
         self.crossings[self.crossing_count] = Entry(column * height + row, column)
         self.crossing_count += 1
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
     def pair_crossings(self, width: i64) -> cython.void:
         """Sort the crossings, by column and then within each, and add the strips between them."""
         crossings, ordered, starts = self.crossings, self.spare, self.column_starts
@@ -220,9 +169,6 @@ class MaskWriter:
             self.strip_count += first < stop
         self.crossing_count = 0
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
     def trace_edge(self, a: Point, b: Point, height: i64, width: i64) -> cython.int:
         first: i64 = (max(min(a.x, b.x), 0) + FINE - MIDDLE - 1) // FINE
         stop: i64 = min((max(a.x, b.x, 0) + FINE - MIDDLE - 1) // FINE, width)
@@ -298,10 +244,6 @@ class MaskWriter:
                 self.write_strips(height * width)
                 ends[row] = self.used
 
-    @cython.cfunc
-    @cython.inline
-    @cython.nogil
-    @cython.exceptval(check=False)
     def trace_line(self, above: Text, line: Text, y: i64, height: i64, width: i64) -> cython.void:
         first: i64
         x: i64

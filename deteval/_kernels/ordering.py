@@ -39,10 +39,6 @@ def sort_entries(entries: Entries, spare: Entries, count: i64) -> cython.void:
         merge_halves(spare, entries, count)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def sort_few(entries: Entries, spare: Entries, count: i64) -> cython.void:
     """An entry's place is the number of entries that precede it, which takes no branch to count."""
     index: i64
@@ -58,10 +54,6 @@ def sort_few(entries: Entries, spare: Entries, count: i64) -> cython.void:
         entries[index] = spare[index]
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def merge_halves(halves: Entries, out: Entries, count: i64) -> cython.void:
     """Merge from both ends at once: neither waits for the other, and neither can run out of entries."""
     left, right = halves, halves + count // 2
@@ -99,10 +91,6 @@ def scatter_rows(groups: Ints, first_row: i64, cursors: LongsOut, rows: IntsOut)
             cursors[groups[index]] += 1
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def falling_bits(score: f64) -> u64:
     """An integer that is the lower, the higher the score."""
     bits: u64 = 0
@@ -153,7 +141,6 @@ def settle_keys(keys: WordsOut, starts: Longs, position_bits: i64, rows: Ints, s
     return tied
 
 
-@cython.cfunc
 def sort_by_whole_score(rows: WordsOut, scores: Floats) -> bint:
     """Finish a nearly sorted group. Returns whether any scores tie."""
     count: i64 = rows.shape[0]

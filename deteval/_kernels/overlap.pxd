@@ -1,4 +1,4 @@
-from deteval._kernels.types cimport FloatRows, Floats, f64, i64
+from deteval._kernels.types cimport FloatRows, Floats, Longs, const_f64p, f64, i64
 
 cdef enum Layout:
     XYWH
@@ -33,3 +33,13 @@ cdef class RegionOverlap(Overlap):
     cdef f64 shared_area(self, i64 detection, i64 target) noexcept nogil
 
 ctypedef Box* BoxPointer
+
+cdef void unpack(const_f64p values, Layout layout, BoxPointer box) noexcept nogil
+cdef f64 single_precision_iou(BoxPointer a, BoxPointer b) noexcept nogil
+
+cdef class PrecomputedOverlap(BoxlessOverlap):
+    cdef Floats values
+    cdef Longs row_starts
+    cdef Longs columns
+
+    cdef f64 measure(self, BoxPointer detection, BoxPointer target, bint is_region) noexcept nogil

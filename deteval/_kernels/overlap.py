@@ -12,8 +12,10 @@ from cython.cimports.deteval._kernels.types import (
     Bytes,
     FloatRows,
     FloatRowsOut,
+    Floats,
     FloatsOut,
     Ints,
+    Longs,
     const_f64p,
     f32,
     f64,
@@ -24,10 +26,6 @@ from cython.cimports.libc.math import INFINITY, fabs
 LAYOUTS = {"xywh": XYWH, "xyxy": XYXY, "cxcywh": CXCYWH}
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def unpack(values: const_f64p, layout: Layout, box: BoxPointer) -> cython.void:
     """Derive what the layout leaves out, and keep what it gives: `(x + w) - x` is not always `w`."""
     if layout == XYXY:
@@ -40,9 +38,6 @@ def unpack(values: const_f64p, layout: Layout, box: BoxPointer) -> cython.void:
         box.right, box.bottom = box.left + box.width, box.top + box.height
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def single_precision_iou(a: BoxPointer, b: BoxPointer) -> f64:
     """IoU as a float32 tensor library computes it from corners, with 1e-7 added to the union."""
     width: f32 = cast(f32, min(a.right, b.right)) - cast(f32, max(a.left, b.left))
@@ -173,3 +168,19 @@ def unpack_all(values: FloatRows, layout_name: str, corners: FloatRowsOut | None
                 corners[row, 2], corners[row, 3] = box.right, box.bottom
             if sides is not None:
                 sides[row, 0], sides[row, 1] = box.width, box.height
+
+
+class PrecomputedOverlap(BoxlessOverlap):
+    """Overlaps that the caller has measured, for the matcher to look up.
+
+    A detection's row begins at `values[row_starts[detection]]`, and an object's entry is `columns[object]` further on.
+    A detection whose start is -1 overlaps nothing.
+    """
+
+    def __init__(self, predictions: Any, truth: Any, values: Floats, row_starts: Longs, columns: Longs) -> None:
+        Overlap.__init__(self, predictions, truth)
+        self.values, self.row_starts, self.columns = values, row_starts, columns
+
+    def measure(self, detection: BoxPointer, target: BoxPointer, is_region: bint) -> f64:
+        start: i64 = self.row_starts[detection.row]
+        return 0 if start < 0 else self.values[start + self.columns[target.row]]

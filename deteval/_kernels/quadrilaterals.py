@@ -14,10 +14,6 @@ from cython.cimports.libc.string import memcmp
 SLIVER = cython.declare(f64, 1e-3)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def unpack(values: const_f64p, count: i64, to_radians: f64, origin: Point, corners: Points) -> cython.void:
     """The corners, as seen from `origin`, of eight coordinates or of a centre, a size and an angle."""
     index: i64
@@ -34,19 +30,11 @@ def unpack(values: const_f64p, count: i64, to_radians: f64, origin: Point, corne
         corners[index].y = values[1] - origin.y + (across * sine + down * cosine)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def turn(a: Point, b: Point, c: Point) -> f64:
     """Twice the area of a triangle, with a sign for its direction."""
     return (b.x - a.x) * (c.y - a.y) - (b.y - a.y) * (c.x - a.x)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def signed_area(points: Points, count: i64) -> f64:
     doubled: f64 = 0
     index: i64
@@ -55,10 +43,6 @@ def signed_area(points: Points, count: i64) -> f64:
     return doubled / 2
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def turns_beyond(corners: Points, direction: f64, least: f64) -> i64:
     """How many of the four corners turn this way by more than `least`."""
     count: i64 = 0
@@ -68,9 +52,6 @@ def turns_beyond(corners: Points, direction: f64, least: f64) -> i64:
     return count
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def area_within(subject: Points, window: Points, sides: i64) -> f64:
     """The area of four points' polygon inside a convex window, with the sign of the window's direction."""
     buffers = cython.declare(Point[128])  # two halves, used by turns; a cut at most doubles the points
@@ -129,22 +110,12 @@ def unpack_all(values: FloatRows, to_radians: f64, corners: FloatRowsOut) -> Non
             unpack(address(values[row, 0]), values.shape[1], to_radians, Point(0, 0), points)
 
 
-@cython.final
-@cython.cclass
 class QuadrilateralOverlap(RegionOverlap):
-    detection_values: FloatRows
-    detection_unit: f64
-    object_values: FloatRows
-    object_unit: f64
-
     def __init__(self, predictions: Any, truth: Any, least: f64) -> None:
         RegionOverlap.__init__(self, predictions, truth, least)
         self.detection_values, self.detection_unit = predictions.shapes.values, predictions.shapes.to_radians
         self.object_values, self.object_unit = truth.shapes.values, truth.shapes.to_radians
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
     def shared_area(self, detection: i64, target: i64) -> f64:
         subject = cython.declare(Point[4])
         window = cython.declare(Point[4])

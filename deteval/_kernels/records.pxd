@@ -12,7 +12,7 @@ cdef enum Kind:
 cdef enum:
     FORM, HEIGHT, WIDTH, LENGTH
 
-cdef enum:  # the forms, as in geometry.spelling; 0 if absent
+cdef enum:  # the forms, as in `RawSegmentation`; 0 if absent
     FLAT = 1
     NESTED
     RUNS
@@ -31,14 +31,14 @@ cdef struct Column:
 ctypedef Column* ColumnPointer
 
 cdef enum:
-    MOST_COLUMNS = 64
+    MAX_COLUMNS = 64
     LENGTH_BITS = 28  # a place in the text is its start, then its length in this many bits
 
 cdef i64 ABSENT_KEY  # the lowest 64-bit integer; stand-ins count up from it
 cdef i64 LOWEST_INTEGER  # keys from here up stand for themselves
 
 cdef class Columns:
-    cdef Column[MOST_COLUMNS] columns
+    cdef Column[MAX_COLUMNS] columns
     cdef i64 count
     cdef readonly i64 capacity
     cdef readonly tuple fields

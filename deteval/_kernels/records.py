@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from cython import address
-from cython.cimports.deteval._kernels.records import FLAG, KEY, MOST_COLUMNS, NUMBER, OTHER, SHAPE, ColumnPointer
+from cython.cimports.deteval._kernels.records import FLAG, KEY, MAX_COLUMNS, NUMBER, OTHER, SHAPE, ColumnPointer
 from cython.cimports.deteval._kernels.types import BytesOut, FloatsOut, LongRowsOut, i64
 
 ABSENT_KEY = np.iinfo(np.int64).min
@@ -19,8 +19,8 @@ class Columns:
     """
 
     def __init__(self, fields: Sequence[Any], capacity: i64, text_size: i64 = 0) -> None:
-        if len(fields) > MOST_COLUMNS:
-            raise ValueError(f"A record reader keeps at most {MOST_COLUMNS} fields.")
+        if len(fields) > MAX_COLUMNS:
+            raise ValueError(f"A record reader keeps at most {MAX_COLUMNS} fields.")
         self.fields = tuple(fields)
         self.count = len(fields)
         self.capacity = capacity

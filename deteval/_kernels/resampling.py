@@ -1,8 +1,8 @@
 """AP when each image counts some number of times, without matching or sorting again.
 
-The ranked rows come split into plain misses and blocks of events (`resampling.Blocks`). For each resample
-the plain misses become a weighted running count, each block is repeated as often as its image was drawn, and the
-tracer counts as it always does.
+The ranked rows come split into plain false positives and blocks of events (`resampling.Blocks`). For each resample
+the plain false positives become a weighted running count, each block is repeated as often as its image was
+drawn, and the tracer counts as it always does.
 """
 
 from typing import Any
@@ -15,13 +15,9 @@ from cython.cimports.deteval._kernels.curves import Tracer, hits_needed
 from cython.cimports.deteval._kernels.types import (
     FloatRowsOut,
     Floats,
-    FloatsOut,
-    Ints,
     IntsOut,
     LongRowsOut,
     Longs,
-    LongsOut,
-    Words,
     f64,
     i32,
     i32p,
@@ -32,31 +28,12 @@ from cython.cimports.deteval._kernels.types import (
 USUAL_COPIES = cython.declare(cython.const[i64], 4)
 
 
-@cython.final
-@cython.cclass
 class Resampler(Tracer):
-    """Finds the area under each class's curves in one span of cells."""
-
-    class_plain: Longs
-    plain_images: Ints
-    class_blocks: Longs
-    block_images: Ints
-    block_starts: Ints
-    source_hits: Words
-    source_misses: Words
-    source_plain: Ints
-    plain_weights: IntsOut  # their running sum, in the class at hand
-
-    recall_points: Floats  # None if every recall is read
-    point_shares: Floats  # what the precision at each point adds to the area
-    needed: LongsOut
-    steps: i64  # the area is the sum of `step_shares` times the envelope at `step_hits`
-    step_hits: LongsOut
-    step_shares: FloatsOut
+    """Finds the area under each class's curves in one run of cells."""
 
     def __init__(self, blocks: Any, epsilon: f64, points: Floats | None, shares: Floats | None) -> None:
         self.class_plain, self.plain_images, self.class_blocks, self.block_images, self.block_starts = blocks[:5]
-        self.source_hits, self.source_misses, self.source_plain = blocks[5:]
+        self.source_hits, self.source_false_positives, self.source_plain = blocks[5:]
         self.plain_weights = np.empty(np.diff(blocks.class_plain).max(initial=0) + 1, np.int32)
         self.epsilon, self.recall_points, self.point_shares = epsilon, points, shares
         samples: i64 = 1 if points is None else len(points)
@@ -67,7 +44,7 @@ class Resampler(Tracer):
     def resample(self, weights: Any, labels: Longs, objects: LongRowsOut, out: Any) -> None:
         """For each row of `weights` (B, images), given the `objects` (B, K) to find of the K classes in `labels`.
 
-        `out` (B, K, cells, 3) gets the area, the hits and the misses, and stays as it is for a class with no hit.
+        `out` (B, K, cells, 3) gets the area, the true and the false positives. A class with no hit is skipped.
         """
         draws: IntsOut = weights.ravel()
         images: i64 = weights.shape[1]
@@ -88,11 +65,8 @@ class Resampler(Tracer):
                         curve: i64 = (resample * objects.shape[1] + column) * cells + bit
                         total: Counts = self.count(bit)
                         curves[curve, 0] = self.area(cast(i64, total.hits), objects[resample, column])
-                        curves[curve, 1], curves[curve, 2] = total.hits, total.misses
+                        curves[curve, 1], curves[curve, 2] = total.hits, total.false_positives
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
     def redraw(self, label: i64, weights: i32p) -> i32:
         """Make the tracer's events those of one class in one resample."""
         first: i64 = self.class_plain[label]
@@ -108,15 +82,15 @@ class Resampler(Tracer):
         events: i64 = self.repeat_blocks(self.class_blocks[label], self.class_blocks[label + 1], weights)
         for index in range(events):
             source: i64 = self.event_indices[index]
-            self.event_hits[index], self.event_misses[index] = self.source_hits[source], self.source_misses[source]
+            self.event_hits[index], self.event_false_positives[index] = (
+                self.source_hits[source],
+                self.source_false_positives[source],
+            )
             self.plain_before[index] = plain_weights[self.source_plain[source] - first]
         self.plain_before[events], self.events = running, events
         return 0
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)  # making room can fail
-    def repeat_blocks(self, first: i64, stop: i64, weights: i32p) -> i64:
+    def repeat_blocks(self, first: i64, stop: i64, weights: i32p) -> cython.Py_ssize_t:
         """Write the source of each of the resample's events to `event_indices`, and return how many there are."""
         images, starts = address(self.block_images[0]), address(self.block_starts[0])
         events: i64 = 0
@@ -141,9 +115,6 @@ class Resampler(Tracer):
             out += weight * length
         return events
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
     def find_steps(self, objects: i64) -> cython.void:
         """Merge the recall points that one hit reaches, so that a rare class takes few terms."""
         if self.recall_points is None:
@@ -156,13 +127,10 @@ class Resampler(Tracer):
         for point in range(self.needed.shape[0]):
             hit: i64 = max(self.needed[point] - 1, 0)
             step += hit != last_hit
-            share = share * (hit == last_hit) + self.point_shares[point]
+            share = share * (hit == last_hit) + self.point_shares[point]  # type: ignore[index]
             self.step_hits[step], self.step_shares[step], last_hit = hit, share, hit
         self.steps = step + 1
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
     def area(self, hits: i64, objects: i64) -> f64:
         area: f64 = 0
         index: i64 = 0

@@ -41,10 +41,6 @@ SHORT_NUMBERS = (
 )
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def next_number(reader: ReaderPointer) -> i64:
     character: u8 = reader.at[0] - FIRST_CHARACTER
     reader.at += 1
@@ -61,10 +57,6 @@ def next_number(reader: ReaderPointer) -> i64:
     return number + scale * ((character ^ SIGN) - SIGN)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def next_strip(reader: ReaderPointer) -> bint:
     """False at the end, where `stop` is the number of pixels in all."""
     if reader.at >= reader.end:
@@ -80,18 +72,10 @@ def next_strip(reader: ReaderPointer) -> bint:
     return True
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def reader_of(text: Text, first: i64, stop: i64) -> Reader:
     return Reader(text + first, text + stop, -1, 0, 0, 0, True)
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def step_across(reader: ReaderPointer, height: i64, bottom: i64, extent: ExtentPointer) -> i64:
     """Read on while each column has one strip, written in two characters, as most have. Returns how many."""
     first: Text = reader.at
@@ -109,9 +93,6 @@ def step_across(reader: ReaderPointer, height: i64, bottom: i64, extent: ExtentP
     return columns
 
 
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def survey_mask(reader: Reader, height: i64, width: i64, box: f64p) -> i64:
     """Fill `box` (x, y, width, height) and return the area, or -1 unless the runs fill the image exactly."""
     pixels: i64 = height * width
@@ -147,22 +128,12 @@ def survey(text: Bytes, spans: LongRows, sizes: IntRows, boxes: FloatRowsOut, ar
             areas[row] = survey_mask(reader, sizes[row, 0], sizes[row, 1], address(boxes[row, 0]))
 
 
-@cython.final
-@cython.cclass
 class MaskOverlap(RegionOverlap):
-    detection_text: Bytes
-    detection_spans: LongRows
-    object_text: Bytes
-    object_spans: LongRows
-
     def __init__(self, predictions: Any, truth: Any, least: f64) -> None:
         RegionOverlap.__init__(self, predictions, truth, least)
-        self.detection_text, self.detection_spans = predictions.shapes.text, predictions.shapes.spans
-        self.object_text, self.object_spans = truth.shapes.text, truth.shapes.spans
+        self.detection_text, self.detection_spans = predictions.shapes.text, predictions.shapes.offsets
+        self.object_text, self.object_spans = truth.shapes.text, truth.shapes.offsets
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
     def shared_area(self, detection: i64, target: i64) -> f64:
         first: i64 = self.detection_spans[detection, 0]
         a = reader_of(address(self.detection_text[0]), first, self.detection_spans[detection, 1])

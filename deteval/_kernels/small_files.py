@@ -3,6 +3,7 @@
 import cython
 from cython import NULL, address, cast
 from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
+from cython.cimports.deteval._kernels.small_files import Buffer
 from cython.cimports.deteval._kernels.types import Bytes, LongsOut, i64, u8
 from cython.cimports.libc.stdio import _IONBF, FILE, fclose, ferror, fopen, fread, setvbuf
 from cython.cimports.libc.stdlib import free, realloc
@@ -11,12 +12,7 @@ from cython.cimports.libc.string import memcmp, memmove, strlen
 SPARE = cython.declare(i64, 1 << 16)  # the least room offered to a read
 BYTE_ORDER_MARK = cython.declare(u8[3], [0xEF, 0xBB, 0xBF])
 
-Buffer = cython.struct(text=cython.p_char, length=i64, capacity=i64)
 
-
-@cython.cfunc
-@cython.nogil
-@cython.exceptval(check=False)
 def append_file(buffer: cython.pointer[Buffer], file: cython.pointer[FILE]) -> cython.bint:
     """Leaves room for one more byte. False if reading failed or memory ran out."""
     setvbuf(file, NULL, _IONBF, 0)

@@ -5,7 +5,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython import bint, cast
-from cython.cimports.deteval._kernels.counting import HIT, MISS, REPORT
+from cython.cimports.deteval._kernels.counting import FALSE_POSITIVE, HIT, REPORT
 from cython.cimports.deteval._kernels.types import Bytes, BytesOut, Floats, FloatsOut, Longs, f64, i64, u8
 from cython.cimports.libc.math import INFINITY
 
@@ -32,21 +32,21 @@ def merge_keys(positives: Floats, negatives: Floats) -> Any:
     states: BytesOut = merged[0]
     scores: FloatsOut = merged[1]
     hits: i64 = 0
-    misses: i64 = 0
+    false_positives: i64 = 0
     row: i64
     with cython.nogil:
         states[0], scores[0] = 0, INFINITY
-        while hits < positives.shape[0] and misses < negatives.shape[0]:
-            is_hit: i64 = positives[hits] <= negatives[misses]
-            key: f64 = min(positives[hits], negatives[misses])
-            states[1 + hits + misses] = cast(u8, MISS + is_hit * (HIT - MISS))
-            scores[1 + hits + misses] = 0.0 - key
+        while hits < positives.shape[0] and false_positives < negatives.shape[0]:
+            is_hit: i64 = positives[hits] <= negatives[false_positives]
+            key: f64 = min(positives[hits], negatives[false_positives])
+            states[1 + hits + false_positives] = cast(u8, FALSE_POSITIVE + is_hit * (HIT - FALSE_POSITIVE))
+            scores[1 + hits + false_positives] = 0.0 - key
             hits += is_hit
-            misses += 1 - is_hit
+            false_positives += 1 - is_hit
         for row in range(hits, positives.shape[0]):
-            states[1 + row + misses], scores[1 + row + misses] = HIT, 0.0 - positives[row]
-        for row in range(misses, negatives.shape[0]):
-            states[1 + hits + row], scores[1 + hits + row] = MISS, 0.0 - negatives[row]
+            states[1 + row + false_positives], scores[1 + row + false_positives] = HIT, 0.0 - positives[row]
+        for row in range(false_positives, negatives.shape[0]):
+            states[1 + hits + row], scores[1 + hits + row] = FALSE_POSITIVE, 0.0 - negatives[row]
         for row in range(length - 1):
             states[row] |= REPORT * (scores[row] != scores[row + 1])
         states[length - 1] |= REPORT

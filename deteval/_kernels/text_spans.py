@@ -64,10 +64,6 @@ def split_words(text: Bytes) -> tuple[Any, Any]:
     return all_words[:word_count], all_lines[: line_count + 1]
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def number_in(word: Text, length: i64, room: i64, decimal_comma: bint) -> f64:
     """Unless a delimiter follows, the number is copied: then it ends in zero bytes, and can be respelled for JSON."""
     copy = cython.declare(u8[64])
@@ -112,10 +108,6 @@ def read_numbers(text: Bytes, spans: Longs, decimal_comma: bint, out: FloatsOut)
     return others
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def same_text(text: Text, span: i64, other: i64) -> bint:
     length: i64 = span & LONGEST_SPAN
     if length != other & LONGEST_SPAN:
@@ -123,10 +115,6 @@ def same_text(text: Text, span: i64, other: i64) -> bint:
     return memcmp(text + (span >> LENGTH_BITS), text + (other >> LENGTH_BITS), length) == 0
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def hash_of(text: Text, span: i64, seed: u64) -> u64:
     at: i64
     for at in range(span >> LENGTH_BITS, (span >> LENGTH_BITS) + (span & LONGEST_SPAN)):
@@ -134,10 +122,6 @@ def hash_of(text: Text, span: i64, seed: u64) -> u64:
     return seed ^ seed >> 32
 
 
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
 def is_plain(word: Text, length: i64) -> bint:
     at: i64
     for at in range(length):

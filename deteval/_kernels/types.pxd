@@ -17,7 +17,7 @@ ctypedef f64* f64p
 ctypedef const f64* const_f64p
 ctypedef const i64* const_i64p
 
-# A step function: see deteval.rules.cells.Steps.
+# A step function: see `Steps` in deteval.engine.
 cdef struct Steps:
     const f64* edges
     const u64* cells

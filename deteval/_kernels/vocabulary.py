@@ -26,25 +26,18 @@ from cython.cimports.deteval._kernels.types import (
 from cython.cimports.libc.string import memcmp
 
 
-@cython.final
-@cython.cclass
 class Words:
     """Gives each id that is not a small integer a 64-bit stand-in. `convert` checks and normalises an id."""
-
-    convert: object
-    words: list[Any]
-    keys: dict[Any, int]
-    keys_of_tokens: dict[bytes, int]
 
     def __init__(self, convert: Callable[[Any], Any]) -> None:
         self.convert = convert
         self.words = [None]
-        self.keys = {}
-        self.keys_of_tokens = {}
+        self.keys: dict[Any, int] = {}
+        self.keys_of_tokens: dict[bytes, int] = {}
 
     def key_of(self, value: Any) -> Any:
         if type(value) is not str:
-            value = self.convert(value)  # type: ignore[operator]
+            value = self.convert(value)
             if type(value) is int and LOWEST_INTEGER <= value <= -LOWEST_INTEGER:
                 return value
         if value not in self.keys:
@@ -68,7 +61,6 @@ class Words:
                     last, last_length = token, length
                 keys[row] = last_key
 
-    @cython.cfunc
     def key_of_token(self, token: bytes) -> Any:
         key = self.keys_of_tokens.get(token)
         if key is None:
@@ -87,15 +79,8 @@ class Words:
         return ids
 
 
-@cython.final
-@cython.cclass
 class Numbering:
     """Numbers the distinct keys it is shown, from 0 and in order of appearance, with a hash table."""
-
-    keys: LongsOut
-    slots: IntsOut  # 1 + the number of the key that hashed here, or 0
-    count: i64
-    shift: i64
 
     def __init__(self) -> None:
         self.keys = np.empty(0, np.int64)
@@ -112,9 +97,6 @@ class Numbering:
             with cython.nogil:
                 done += self.number_until_full(address(keys[done]), address(numbers[done]), keys.shape[0] - done)
 
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(check=False)
     def number_until_full(self, keys: const_i64p, numbers: i32p, length: i64) -> i64:
         known: i64p = address(self.keys[0])
         slots: i32p = address(self.slots[0])

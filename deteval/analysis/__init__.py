@@ -5,20 +5,7 @@ The function behind each command is in `deteval` itself. Here are their parts, f
 
 from typing import TYPE_CHECKING
 
-from deteval.system.lazy import lazy_names
-
-if TYPE_CHECKING:
-    from deteval.analysis.comparing.compare import compare_all
-    from deteval.analysis.errors.breakdown import error_breakdown
-    from deteval.analysis.errors.calibration import calibration
-    from deteval.analysis.errors.confusion import confusion_matrix
-    from deteval.analysis.errors.label_errors import label_errors
-    from deteval.analysis.errors.worst_images import worst_images
-    from deteval.analysis.slicing import Slicing, slices
-    from deteval.analysis.thresholds.cutoffs import Cutoffs
-    from deteval.analysis.thresholds.froc import froc
-    from deteval.analysis.thresholds.image_roc import image_roc
-    from deteval.analysis.thresholds.rates import rate_curve, rates_at
+from deteval._system.lazy import lazy_names
 
 __all__ = [
     "Cutoffs",
@@ -39,21 +26,34 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     {
-        "Cutoffs": "thresholds.cutoffs",
+        "Cutoffs": "cutoffs",
         "Slicing": "slicing",
-        "calibration": "errors.calibration",
-        "compare_all": "comparing.compare",
-        "confusion_matrix": "errors.confusion",
-        "error_breakdown": "errors.breakdown",
-        "froc": "thresholds.froc",
-        "image_roc": "thresholds.image_roc",
-        "label_errors": "errors.label_errors",
-        "rate_curve": "thresholds.rates",
-        "rates_at": "thresholds.rates",
+        "calibration": "reliability",
+        "compare_all": "compare",
+        "confusion_matrix": "confusion",
+        "error_breakdown": "breakdown",
+        "froc": "miss_rate",
+        "image_roc": "image_level",
+        "label_errors": "review",
+        "rate_curve": "rates",
+        "rates_at": "rates",
         "slices": "slicing",
-        "worst_images": "errors.worst_images",
+        "worst_images": "review",
     },
 )
+
+
+if TYPE_CHECKING:
+    from deteval.analysis.breakdown import error_breakdown
+    from deteval.analysis.compare import compare_all
+    from deteval.analysis.confusion import confusion_matrix
+    from deteval.analysis.cutoffs import Cutoffs
+    from deteval.analysis.image_level import image_roc
+    from deteval.analysis.miss_rate import froc
+    from deteval.analysis.rates import rate_curve, rates_at
+    from deteval.analysis.reliability import calibration
+    from deteval.analysis.review import label_errors, worst_images
+    from deteval.analysis.slicing import Slicing, slices
 
 
 def __dir__() -> list[str]:

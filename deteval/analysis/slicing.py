@@ -1,33 +1,77 @@
 """The score on parts of the data: by a field of the images or the objects, or by size, aspect or crowding."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import posixpath
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from deteval.analysis.arguments import checked, has_boxes
-from deteval.analysis.fields import ImageField, distinct_values, image_field, no_such_field
-from deteval.curves import Floats
-from deteval.data import GroundTruth, LabelledBoxes
-from deteval.errors import InputError, excerpt
-from deteval.geometry import Keypoints, RotatedBoxes
-from deteval.matching import Matches, match
-from deteval.metrics import metrics_of
-from deteval.output.display import Printed
+from deteval._system.arrays import Floats
+from deteval.analysis.arguments import checked
+from deteval.engine.catalog import Catalog, Id, id_array
+from deteval.engine.data import Inputs
+from deteval.engine.matches import Matches
+from deteval.engine.matching import match
+from deteval.engine.metrics import metrics_of
+from deteval.engine.result import Result
+from deteval.engine.subsets import COCO_SIZES, Range, SizeRange, Subset
+from deteval.exceptions import InputError, excerpt, listing
+from deteval.output.display import Displayable
 from deteval.output.table import Table
-from deteval.protocol import Protocol
-from deteval.result import Result
-from deteval.rules.checks import COCO_SIZES, SizeRange
 
-MOST_SLICES = 1000
-MOST_VALUES = 12  # a number with more distinct values is cut at its quartiles
+ImageField = str | Mapping[Id, Any]  # a name, or a value for each image id
+
+MAX_SLICES = 1000
+MAX_VALUES = 12  # a number with more distinct values is cut at its quartiles
 MISSING = "(none)"
 BUILT_IN = ("size", "aspect", "crowding", "folder")
 ASPECT_EDGES, CROWDING_EDGES = (0.5, 2.0), (2, 5, 10, 20, 50)
+
+
+def image_field(images: Catalog, field: ImageField) -> NDArray[Any] | None:
+    """Each image's value, or None if the images have no such field. Every file name has a "folder"."""
+    if hasattr(field, "items"):
+        pairs = list(field.items())
+        positions = images.locate(id_array(id_ for id_, _ in pairs))
+        if len(images) and not (positions >= 0).any():
+            raise InputError(f"The keys of {excerpt(field)} are not image ids, which are {listing(images.ids)}.")
+        values = np.full(len(images) + 1, None)
+        values[positions] = np.fromiter((value for _, value in pairs), object, len(pairs))
+        return values[:-1]
+    if not isinstance(field, str):
+        raise InputError(f"Give the name of a field, or a dictionary from image id to value, not {excerpt(field)}.")
+    if field in images.fields:
+        return np.asarray(images.fields[field])
+    if field == "folder":
+        folders = [posixpath.dirname(name.replace("\\", "/")) or "." for name in images.labels()]
+        return np.array(folders, object)
+    return None
+
+
+def no_such_field(field: object, what: str, known: list[str]) -> InputError:
+    return InputError(
+        f"{what} have no field {excerpt(field)}. Give one that the truth holds, spelt as it is there, or one of "
+        f"{listing(dict.fromkeys(known), most=20)}.\n"
+        f"In Python, a file's own field has to be named when loading: evaluate(..., fields=[{excerpt(field)}])."
+    )
+
+
+def distinct_values(values: NDArray[Any]) -> tuple[list[Any], NDArray[np.intp]]:
+    """The values in order, and each row's position among them, which is -1 where it has none."""
+    if values.dtype.kind in "biuf":
+        distinct, positions = np.unique(values, return_inverse=True)
+        return distinct[distinct == distinct].tolist(), np.where(values == values, positions, -1)
+    cells = [value.item() if isinstance(value, np.generic) else value for value in values.tolist()]
+    cells = [None if cell is None or cell == "" or cell != cell else cell for cell in cells]
+    if not all(isinstance(cell, int | float | None) for cell in cells):
+        cells = [None if cell is None else str(cell) for cell in cells]
+    ordered = sorted({cell for cell in cells if cell is not None})
+    position = {cell: index for index, cell in enumerate(ordered)}
+    return ordered, np.array([position.get(cell, -1) for cell in cells], np.intp)
 
 
 class Slicing(NamedTuple):
@@ -49,11 +93,11 @@ class Parts(NamedTuple):
     threads: int
 
     def results(self) -> Iterator[tuple[str, Result]]:
-        return ((name, Result(make(), None, threads=self.threads)) for name, make in self.makers.items())
+        return ((name, Result.of(make(), self.threads)) for name, make in self.makers.items())
 
 
 @dataclass(frozen=True, repr=False)
-class Slices(Printed):
+class Slices(Displayable):
     """`table` has a row for each slice: its images and objects, and its numbers."""
 
     by: str
@@ -70,13 +114,24 @@ class Slices(Printed):
 def slices(result: Result, by: ImageField, *, edges: Sequence[float] | None = None) -> Slices:
     """Score each slice of a result, without loading anything again.
 
-    An image slice equals evaluating only those images. An object slice ignores the other objects, as a size
-    range does.
+    An image slice equals evaluating only those images. An object slice ignores the other objects, as a size range does.
 
     Args:
-        by: "size", "aspect" (width over height), "crowding" (the objects in an image), "folder", a field of the
-            images or the objects, or a dictionary from image id to value.
+        result: What `evaluate` or `Evaluator.compute` returned.
+        by: "size", "aspect" (width over height), "crowding" (the objects in an image), "folder", a field of the images
+            or the objects, or a dictionary from image id to value.
         edges: Where to cut a number. By default each value is a slice, or each quarter if there are many.
+
+    Returns:
+        A row of metrics for each slice.
+
+    Raises:
+        InputError: There is no such field, or the slices are of objects and the result has no boxes.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> len(slices(result, "crowding").table)
+    2
     """
     return tabulate([checked(result)], Slicing(by, edges), _headlines)
 
@@ -103,7 +158,7 @@ def tabulate(results: Sequence[Result], slicing: Slicing, measure: Callable[...,
     rows = []
     for named in zip(*(each.results() for each in parts), strict=True):
         name, first = named[0]
-        images = first.matches.object_image[first.matches.is_counted()]
+        images = first.matches.objects.image[first.matches.is_counted()]
         count = len(first.matches.images if parts[0].of == "images" else np.unique(images))
         rows.append({"slice": name, "images": count, "objects": len(images), **measure(*(part for _, part in named))})
     return Slices(slicing.name, parts[0].of, Table.of_rows(rows, ("slice", "images", "objects")))
@@ -112,35 +167,26 @@ def tabulate(results: Sequence[Result], slicing: Slicing, measure: Callable[...,
 def split(result: Result, slicing: Slicing) -> Parts:
     """The data's own fields come before the built-in ones of the same name."""
     (by, edges), matches, threads = slicing, result.matches, result.curves.threads
-    values, own = image_field(matches.images, by), result.inputs.truth.fields if has_boxes(result) else {}
+    values, own = image_field(matches.images, by), result.inputs.truth.fields if result.kept_inputs else {}
     if isinstance(by, str) and values is None and by in own:
         return _of_objects(result, slicing, own[by], result.inputs.predictions.fields.get(by))
     if values is None and by == "size":
-        return Parts("objects", {size.name: partial(_in_size, result, size) for size in _sizes(result, edges)}, threads)
+        return _in_subsets(result.inputs, result, [size.as_subset() for size in _sizes(result, edges)])
     if values is None and by == "aspect":
         with np.errstate(invalid="ignore", divide="ignore"):
-            aspects = [np.divide(*_sides(side).T) for side in result.inputs]
+            aspects = [np.divide(*side.shapes.sides().T) for side in result.inputs]
         return _of_objects(result, Slicing(by, ASPECT_EDGES if edges is None else edges), *aspects)
     if values is None and by == "crowding":
-        values = np.bincount(matches.object_image[matches.is_counted()], minlength=len(matches.images))
+        values = np.bincount(matches.objects.image[matches.is_counted()], minlength=len(matches.images))
         slicing = Slicing(by, CROWDING_EDGES if edges is None else edges)
     if values is None:
         raise no_such_field(by, "The images and objects", [*BUILT_IN, *matches.images.fields, *own])
     names, codes, _ = _binned(slicing, values, None)
-    makers = {name: lambda code=code: matches.of_images(codes == code, threads) for code, name in names.items()}
+    makers = {
+        name: lambda code=code: matches.take_images(np.flatnonzero(codes == code), threads)
+        for code, name in names.items()
+    }
     return Parts("images", dict(makers), threads)
-
-
-def _sides(side: LabelledBoxes) -> Floats:
-    """(N, 2): width and height. A rotated box has its own, and the width is the one that lies nearer to level."""
-    if not isinstance(side.shapes, RotatedBoxes):
-        return side.boxes.sides()
-    corners = side.shapes.corners().reshape(-1, 4, 2)
-    edges = np.roll(corners, -1, axis=1) - corners
-    across, down = abs(edges[:, :2] - edges[:, 2:]).transpose(2, 0, 1) / 2  # the means of opposite edges
-    sides = side.shapes.values[:, 2:4] if side.shapes.values.shape[1] == 5 else np.hypot(across, down)
-    is_turned = down[:, 0] * across[:, 1] > down[:, 1] * across[:, 0]
-    return np.where(is_turned[:, None], sides[:, ::-1], sides)
 
 
 def _edges(given: Sequence[float]) -> Floats:
@@ -148,8 +194,8 @@ def _edges(given: Sequence[float]) -> Floats:
         edges = np.array(given, float).ravel()
     except (TypeError, ValueError):
         edges = np.empty(0)
-    if not 0 < len(edges) < MOST_SLICES or not np.isfinite(edges).all() or (np.diff(edges) <= 0).any():
-        raise InputError(f"edges is {excerpt(given)}; give rising numbers, fewer than {MOST_SLICES:,}.")
+    if not 0 < len(edges) < MAX_SLICES or not np.isfinite(edges).all() or (np.diff(edges) <= 0).any():
+        raise InputError(f"edges is {excerpt(given)}; give rising numbers, fewer than {MAX_SLICES:,}.")
     return edges
 
 
@@ -170,15 +216,15 @@ def _binned(
     edges = None if slicing.edges is None else _edges(slicing.edges)
     if edges is not None and not is_number:
         raise InputError(f"The field {excerpt(slicing.name)} holds texts, which have no edges. Leave those out.")
-    if edges is None and is_number and len(np.unique(own[own >= 0])) > MOST_VALUES:
+    if edges is None and is_number and len(np.unique(own[own >= 0])) > MAX_VALUES:
         edges = np.unique(np.quantile(np.array(distinct, float)[own[own >= 0]], [0.25, 0.5, 0.75], method="higher"))
     if edges is None:
         names = [str(value).removesuffix(".0") if is_number else value for value in distinct]
     else:
         names, codes = _range_names(edges), np.append(edges.searchsorted(distinct, side="right"), -1)[codes]
     used = sorted(np.unique(codes[: len(values)]).tolist(), key=lambda code: code < 0)
-    if len(used) > MOST_SLICES:
-        raise InputError(f"{excerpt(slicing.name)} makes {len(used):,} slices; the limit is {MOST_SLICES:,}.")
+    if len(used) > MAX_SLICES:
+        raise InputError(f"{excerpt(slicing.name)} makes {len(used):,} slices; the limit is {MAX_SLICES:,}.")
     missing = MISSING if MISSING not in names else f"{MISSING} "
     return {code: names[code] if code >= 0 else missing for code in used}, codes[: len(values)], codes[len(values) :]
 
@@ -192,28 +238,27 @@ def _sizes(result: Result, given: Sequence[float] | None) -> Sequence[SizeRange]
     return list(map(SizeRange, names, [-np.inf, *edges], highs))
 
 
-def _in_size(result: Result, size: SizeRange) -> Matches:
-    return match(*result.inputs, result.protocol.replace(size_ranges={"all": size[1:]}), result.curves.threads)
-
-
 def _of_objects(result: Result, slicing: Slicing, values: NDArray[Any], of_detections: NDArray[Any] | None) -> Parts:
     """Where detections have the field too, those outside a slice are ignored unless they match inside it."""
-    (truth, predictions), protocol, threads = result.inputs, result.protocol, result.curves.threads
+    (truth, predictions), whole = result.inputs, result.protocol.size_ranges[0]
     names, codes, detection_codes = _binned(slicing, values, of_detections)
-    one_size = protocol.replace(size_ranges=protocol.size_ranges[:1])
-
-    def make(code: int) -> Matches:
-        matches = match(_ignoring(truth, codes != code, protocol), predictions, one_size, threads)
-        if of_detections is not None:
-            hits, ignored = np.moveaxis(matches.outcomes, -1, 0)
-            np.copyto(ignored, ~hits, where=detection_codes != code)
-        return matches
-
-    return Parts("objects", {name: partial(make, code) for code, name in names.items()}, threads)
+    inputs = Inputs(
+        replace(truth, fields={"slice": codes}),
+        replace(predictions, fields={} if of_detections is None else {"slice": detection_codes}),
+    )
+    subsets = [whole._replace(name=name).as_subset(Range("slice", code, code)) for code, name in names.items()]
+    return _in_subsets(inputs, result, subsets)
 
 
-def _ignoring(truth: GroundTruth, objects: NDArray[np.bool_], protocol: Protocol) -> GroundTruth:
-    if isinstance(truth.shapes, Keypoints):  # OKS needs their areas
-        return replace(truth, shapes=replace(truth.shapes, blank=truth.shapes.blank | objects))
-    is_dropped = (truth.area <= 0) & (protocol.empty_boxes == "drop")
-    return replace(truth, area=np.where(objects & ~is_dropped, np.nan, truth.area))  # NaN lies in no size range
+def _in_subsets(inputs: Inputs, result: Result, subsets: Sequence[Subset]) -> Parts:
+    """The subsets are matched together, as many at a time as take no more memory than one."""
+    protocol, threads, step = result.protocol, result.curves.threads, result.matches.layout.subsets_in_a_word
+
+    @lru_cache(maxsize=1)
+    def match_from(first: int) -> Matches:
+        return match(*inputs, protocol, threads, tuple(subsets[first : first + step]))
+
+    def make(index: int) -> Matches:
+        return match_from(index - index % step).of_subset(index % step)
+
+    return Parts("objects", {subset.name: partial(make, index) for index, subset in enumerate(subsets)}, threads)

@@ -16,22 +16,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import numpy as np
 
 from deteval.api import evaluate
-from deteval.data import GroundTruth
-from deteval.errors import InputError, excerpt
+from deteval.engine.data import GroundTruth
+from deteval.engine.metrics import metrics_of
+from deteval.engine.protocol import LABEL_RULES, Protocol
+from deteval.engine.result import Result
+from deteval.exceptions import InputError, excerpt
 from deteval.loaders import PredictionSource, TruthSource
-from deteval.loaders.coco_export import predictions_as_coco, truth_as_coco
-from deteval.loaders.records.source import Source
-from deteval.metrics import metrics_of
-from deteval.output.display import Printed
+from deteval.loaders.formats.coco import predictions_as_coco, truth_as_coco
+from deteval.loaders.options import EvaluateOptions
+from deteval.loaders.parsers.files import InputFile
+from deteval.output.display import Displayable
 from deteval.output.table import Table, plain
-from deteval.protocol import LABELS, Protocol
-from deteval.result import Result
-from deteval.rules.checks import COCO_SIZES, GEOMETRY_WORDS, POSE_RULES
 
 SHARED_RULES = {
     "iou_thresholds",
@@ -43,9 +43,9 @@ SHARED_RULES = {
     "keypoint_sigmas",
 }
 SHARED_OPTIONS = SHARED_RULES | {"protocol", "name", "classes", "image_ids", "threads"}
-IOU_TYPES = {"box": "bbox", "mask": "segm", "keypoints": "keypoints"}
-NEEDS = {
-    "mask": " A predicted mask must be in compressed run lengths, and a polygon needs three points.",
+
+NEEDS = {  # by iouType
+    "segm": " A predicted mask must be in compressed run lengths, and a polygon needs three points.",
     "keypoints": ' Each object also needs a "bbox" and "num_keypoints".',
 }
 OWN_COPY = "_pycocotools_for_deteval"
@@ -72,7 +72,7 @@ class Run(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Verification(Printed):
+class Verification(Displayable):
     """`table` has a row for each metric, with deteval's and pycocotools' values side by side."""
 
     verdict: Literal["identical", "explained", "unexplained"]
@@ -102,17 +102,32 @@ class Verification(Printed):
         ]
 
 
-def verify(truth: TruthSource, predictions: PredictionSource, **options: Any) -> Verification:
-    """Score with deteval and with pycocotools. The arguments are those of `evaluate`."""
+def verify(truth: TruthSource, predictions: PredictionSource, **options: Unpack[EvaluateOptions]) -> Verification:
+    """Score with deteval and with pycocotools, and compare the two.
+
+    Args:
+        truth: As for `evaluate`.
+        predictions: As for `evaluate`.
+        **options: As for `evaluate`.
+
+    Returns:
+        Both evaluators' metrics, and whether they agree.
+
+    Raises:
+        InputError: `evaluate` refuses the input, or pycocotools has no such geometry or rule.
+
+    >>> verify("fixtures/example/truth.json", "fixtures/example/predictions.json").verdict
+    'identical'
+    """
     from importlib.metadata import version
 
-    result = evaluate(truth, predictions, **{"protocol": "coco", **options})
-    if result.protocol.geometry not in IOU_TYPES:
-        raise InputError(
-            f"pycocotools does not score {GEOMETRY_WORDS[result.protocol.geometry]}, so it cannot verify them."
-        )
+    result = evaluate(truth, predictions, **EvaluateOptions(protocol="coco") | options)
+    if result.protocol.shapes.iou_type is None:
+        raise InputError(f"pycocotools does not score {result.protocol.shapes.plural}, so it cannot verify them.")
     rules = vars(Protocol()).items()
-    if foreign := [k for k, v in rules if k not in SHARED_RULES.union(LABELS) and getattr(result.protocol, k) != v]:
+    if foreign := [
+        k for k, v in rules if k not in SHARED_RULES.union(LABEL_RULES) and getattr(result.protocol, k) != v
+    ]:
         raise InputError(
             f"pycocotools has no rule like {', '.join(foreign)}, so it cannot verify this protocol.\n"
             "Verify under coco. `deteval explain` accounts for the gap between the two."
@@ -145,7 +160,7 @@ def _parsed(*sources: Any) -> tuple[Any, Any] | None:
     try:
         if any(isinstance(s, str | os.PathLike) and not Path(s).expanduser().is_file() for s in sources):
             return None
-        files = [Source(source) if isinstance(source, str | os.PathLike) else None for source in sources]
+        files = [InputFile(source) if isinstance(source, str | os.PathLike) else None for source in sources]
         truth, found = (
             json.loads(file.read(0, file.size)) if file else source for file, source in zip(files, sources, strict=True)
         )
@@ -175,9 +190,7 @@ def _run(inputs: tuple[Any, Any], result: Result, subsets: set[str], *, as_users
             index = COCO()
             index.dataset = truth
             index.createIndex()
-            run = COCOeval(
-                index, index.loadRes(found) if found or as_users_do else COCO(), IOU_TYPES[protocol.geometry]
-            )
+            run = COCOeval(index, index.loadRes(found) if found or as_users_do else COCO(), protocol.shapes.iou_type)
             if is_clean and areas is not None:  # the boxes that gave a mask its size range were not kept
                 for record, area in zip(found, areas.tolist(), strict=True):
                     record["area"] = area
@@ -192,7 +205,7 @@ def _run(inputs: tuple[Any, Any], result: Result, subsets: set[str], *, as_users
         return Run(dict.fromkeys(result.metrics, math.nan), {}, f"{type(error).__name__}: {error}")
 
     def mean(metric: Any) -> float:
-        values = run.eval[metric.kind][..., metric.size, (protocol.caps or (protocol.cap,)).index(metric.cap)]
+        values = run.eval[metric.kind][..., metric.subset, (protocol.caps or (protocol.cap,)).index(metric.cap)]
         values = values if metric.iou is None else values[np.abs(run.params.iouThrs - metric.iou) < 1e-9]
         return float(values[values > -1].mean()) if (values > -1).any() else -1
 
@@ -204,7 +217,7 @@ def _run(inputs: tuple[Any, Any], result: Result, subsets: set[str], *, as_users
 
 
 def _usual_rules(protocol: Protocol) -> Mapping[str, Any]:
-    return POSE_RULES if protocol.geometry == "keypoints" else {"size_ranges": COCO_SIZES, "caps": Protocol.caps}
+    return vars(Protocol().replace(geometry=protocol.geometry))
 
 
 def _can_summarize(protocol: Protocol) -> bool:
@@ -214,7 +227,7 @@ def _can_summarize(protocol: Protocol) -> bool:
 
 
 def _pools_poses(protocol: Protocol) -> bool:
-    return protocol.class_agnostic and protocol.geometry == "keypoints"
+    return protocol.class_agnostic and protocol.shapes.measures_distance
 
 
 def _measure_pooled_poses(run: Any) -> None:
@@ -247,7 +260,7 @@ def _set_parameters(params: Any, result: Result, subsets: set[str], pool_every_c
 
 
 def _is_rounded(result: Result) -> bool:
-    return result.protocol.geometry == "box" and any(side.boxes.layout != "xywh" for side in result.inputs)
+    return result.protocol.shapes.needs_only_boxes and any(side.boxes.layout != "xywh" for side in result.inputs)
 
 
 def _causes(result: Result, run: Run, given: tuple[Any, Any] | None) -> Iterator[str]:
@@ -257,7 +270,8 @@ def _causes(result: Result, run: Run, given: tuple[Any, Any] | None) -> Iterator
     elif run.crash:
         yield (
             f"pycocotools crashed ({run.crash}). It needs a whole-number id, an area and iscrowd on every annotation, "
-            f"numbers without quotes, and the truth's own ids in the predictions.{NEEDS.get(protocol.geometry, '')}"
+            f"numbers without quotes, and the truth's own ids in the predictions."
+            f"{NEEDS.get(str(protocol.shapes.iou_type), '')}"
         )
     usual_cap = _usual_rules(protocol)["caps"][-1]
     if usual_cap not in protocol.caps and not run.crash and math.isnan(run.metrics["mAP"]):

@@ -16,8 +16,8 @@ from numpy.typing import ArrayLike
 
 from deteval.binary.roc import RocCurve
 from deteval.binary.samples import Floats, Samples, number_in, read_samples
-from deteval.errors import InputError
-from deteval.output.display import Printed, span
+from deteval.exceptions import InputError
+from deteval.output.display import Displayable, interval_text
 from deteval.output.table import Table, plain, shown
 
 
@@ -31,7 +31,7 @@ def percent(confidence: float) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class AucInterval(Printed):
+class AucInterval(Displayable):
     """An AUC and DeLong's interval, cut to [0, 1]. The interval is NaN unless each class has two samples."""
 
     value: float
@@ -44,11 +44,11 @@ class AucInterval(Printed):
         return dict(plain(vars(self)))
 
     def _parts(self) -> list[str | Table]:
-        return [f"AUC {shown(self.value)} ({percent(self.confidence)} interval {span(self.low, self.high)})"]
+        return [f"AUC {shown(self.value)} ({percent(self.confidence)} interval {interval_text(self.low, self.high)})"]
 
 
 @dataclass(frozen=True, repr=False)
-class AucDifference(Printed):
+class AucDifference(Displayable):
     """The first model's AUC minus the second's, with its interval and a two-sided p-value."""
 
     auc_a: float
@@ -137,7 +137,20 @@ def auc_interval(
     pos_label: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> AucInterval:
-    """The AUC with DeLong's interval. Weights must be whole: each is a number of like samples.
+    """The AUC with DeLong's confidence interval.
+
+    Args:
+        y_true: (N,) the true labels, of two classes.
+        y_score: (N,) scores, higher for the positive class.
+        confidence: How often an interval should hold the true value.
+        pos_label: The positive class, if the labels are not 0 and 1, -1 and 1, or booleans.
+        sample_weight: (N,) whole numbers: each is a count of like samples.
+
+    Returns:
+        The AUC and the ends of its interval.
+
+    Raises:
+        InputError: The arrays differ in length or hold NaN, or the labels are not of two classes.
 
     >>> auc_interval([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6])
     AUC 0.889 (95% interval 0.581-1.000)
@@ -154,7 +167,21 @@ def delong_test(
     pos_label: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> AucDifference:
-    """Test whether two models that scored the same samples differ in AUC. As in pROC, it is a minus b.
+    """Test whether two models that scored the same samples differ in AUC.
+
+    Args:
+        y_true: (N,) the true labels, of two classes.
+        score_a: (N,) one model's scores.
+        score_b: (N,) the other's.
+        confidence: How often an interval should hold the true value.
+        pos_label: The positive class, if the labels are not 0 and 1, -1 and 1, or booleans.
+        sample_weight: (N,) whole numbers: each is a count of like samples.
+
+    Returns:
+        The difference, which is a minus b as in pROC, with its interval, z and p-value.
+
+    Raises:
+        InputError: The arrays differ in length or hold NaN, or the labels are not of two classes.
 
     >>> delong_test([0, 0, 0, 1, 1, 1], [1, 2, 4, 3, 5, 6], [1, 5, 4, 3, 2, 6])
     AUC 0.889 - 0.556 = 0.333 (95% interval -0.200 to 0.867), z 1.225, p 0.221

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from deteval.binary.samples import Floats, read_samples
 from deteval.binary.sweep import Sweep, measure_blocks, sweep
-from deteval.errors import counted, unknown_choice
-from deteval.output.display import Printed
+from deteval.exceptions import counted, unknown_choice
+from deteval.output.display import Displayable
 from deteval.output.table import Table, plain, shown
 
 Method = Literal["step", "all-point", "11-point", "101-point"]
@@ -54,7 +54,7 @@ def average_of(counts: Sweep, positives: float, method: Method) -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class PrCurve(Printed):
+class PrCurve(Displayable):
     """Precision and recall at each distinct score.
 
     It is laid out and unpacks as scikit-learn's: `precision, recall, thresholds = curve`. Thresholds rise, and a
@@ -86,7 +86,7 @@ class PrCurve(Printed):
 
     @property
     def table(self) -> Table:
-        """Every cut-off, highest first. `interpolated` is the best precision at that cut-off or a lower one."""
+        """Every threshold, highest first. `interpolated` is the best precision at that threshold or a lower one."""
         precision = _precision(self.counts)
         columns = {"threshold": self.thresholds[::-1], "recall": self.recall[-2::-1], "precision": precision}
         return Table(columns | {"interpolated": _envelope(precision)})
@@ -108,6 +108,18 @@ def pr_curve(
 ) -> PrCurve:
     """Precision, TP / (TP + FP), against recall, TP / (TP + FN), at every distinct score.
 
+    Args:
+        y_true: (N,) the true labels, of two classes.
+        y_score: (N,) scores, higher for the positive class.
+        pos_label: The positive class, if the labels are not 0 and 1, -1 and 1, or booleans.
+        sample_weight: (N,) weights, none of them negative.
+
+    Returns:
+        The curve, which unpacks as `precision, recall, thresholds`.
+
+    Raises:
+        InputError: The arrays differ in length or hold NaN, or the labels are not of two classes.
+
     >>> precision, recall, thresholds = pr_curve([0, 1, 1], [0.4, 0.35, 0.8])
     >>> precision.round(2).tolist(), recall.tolist(), thresholds.tolist()
     ([0.67, 0.5, 1.0, 1.0], [1.0, 0.5, 0.5, 0.0], [0.35, 0.4, 0.8])
@@ -126,9 +138,21 @@ def average_precision(
 ) -> float:
     """The mean precision over recall. Tied scores pass together.
 
-    "step" weights the precision at each threshold by the recall gained there, as scikit-learn does. The others
-    first raise each precision to the best at any higher recall: "all-point" takes the area under that, and
-    "11-point" and "101-point" its mean at evenly spaced recalls from 0 to 1.
+    Args:
+        y_true: (N,) the true labels, of two classes.
+        y_score: (N,) scores, higher for the positive class.
+        method: "step" weights the precision at each threshold by the recall gained there, as scikit-learn does. The
+            others first raise each precision to the best at any higher recall: "all-point" takes the area under that,
+            and "11-point" and "101-point" its mean at evenly spaced recalls from 0 to 1.
+        pos_label: The positive class, if the labels are not 0 and 1, -1 and 1, or booleans.
+        sample_weight: (N,) weights, none of them negative.
+        threads: How many threads to use. No result depends on it.
+
+    Returns:
+        The average precision, from 0 to 1.
+
+    Raises:
+        InputError: The arrays differ in length or hold NaN, or the labels are not of two classes.
 
     >>> round(average_precision([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]), 3)
     0.833

@@ -22,14 +22,14 @@ from deteval.binary.samples import (
     positives_of,
 )
 from deteval.binary.sweep import Sweep, sweep
-from deteval.data import Note
-from deteval.errors import InputError, counted, excerpt, listing
-from deteval.output.display import Printed
+from deteval.exceptions import InputError, counted, excerpt, listing
+from deteval.notes import Note
+from deteval.output.display import Displayable
 from deteval.output.table import Table, plain, shown
 
 
 @dataclass(frozen=True, repr=False)
-class MeanAveragePrecision(Printed):
+class MeanAveragePrecision(Displayable):
     """The AP of each query or class, and their mean over those that have a positive."""
 
     table: Table
@@ -92,7 +92,19 @@ def _list_average(counts: Sweep, k: int | None, relevant: int | None) -> tuple[f
 
 
 def precision_at_k(y_true: ArrayLike, y_score: ArrayLike | None = None, *, k: int, pos_label: Any = None) -> float:
-    """The relevant items among the first k, over k. Without scores, the list is in rank order already.
+    """The precision of the top k items of a ranked list.
+
+    Args:
+        y_true: (N,) whether each item is relevant.
+        y_score: (N,) scores. Without them, the list is in rank order already.
+        k: How many of the top items count.
+        pos_label: The positive class, if the labels are not 0 and 1, -1 and 1, or booleans.
+
+    Returns:
+        The relevant items among the first k, over k.
+
+    Raises:
+        InputError: The arrays differ in length or hold NaN, or `k` is not a whole number from 1 up.
 
     >>> precision_at_k([1, 0, 1, 1], k=2)
     0.5
@@ -109,9 +121,20 @@ def average_precision_at_k(
     relevant: int | None = None,
     pos_label: Any = None,
 ) -> float:
-    """The precision at each relevant item among the first k (or all), summed, over min(relevant, k).
+    """The average precision of a ranked list.
 
-    `relevant` is how many relevant items exist, if the list lacks some. With none, AP is NaN.
+    Args:
+        y_true: (N,) whether each item is relevant.
+        y_score: (N,) scores. Without them, the list is in rank order already.
+        k: How many of the top items count. By default, all.
+        relevant: How many relevant items exist, if the list lacks some.
+        pos_label: The positive class, if the labels are not 0 and 1, -1 and 1, or booleans.
+
+    Returns:
+        The precision at each relevant item among the first k, summed, over min(relevant, k). NaN if none is relevant.
+
+    Raises:
+        InputError: The arrays differ in length or hold NaN, or `k` is not a whole number from 1 up.
 
     >>> average_precision_at_k([1, 0, 0, 1, 1], k=4)
     0.5
@@ -127,7 +150,20 @@ def query_average_precision(
     relevant: Sequence[int] | None = None,
     pos_label: Any = None,
 ) -> MeanAveragePrecision:
-    """mAP over queries: `average_precision_at_k` for each list of `y_true`. Their lengths may differ.
+    """mAP over queries: the mean of `average_precision_at_k` over several ranked lists, whose lengths may differ.
+
+    Args:
+        y_true: For each query, whether each item is relevant.
+        y_score: For each query, the scores. Without them, the lists are in rank order already.
+        k: How many of the top items count. By default, all.
+        relevant: For each query, how many relevant items exist, if its list lacks some.
+        pos_label: The positive class, if the labels are not 0 and 1, -1 and 1, or booleans.
+
+    Returns:
+        The mean, and each query's AP.
+
+    Raises:
+        InputError: The arrays differ in length or hold NaN, or `k` is not a whole number from 1 up.
 
     >>> query_average_precision([[1, 0, 0], [0, 1]]).value
     0.75
@@ -161,8 +197,16 @@ def mean_average_precision(
     Args:
         y_true: (N,) labels, or (N, K) with a 1 for every class that a sample has.
         y_score: (N, K), a column for each class.
-        classes: The class of each column. By default it is the column's name in a data frame whose names cover
-            the labels, or else its number from 0.
+        classes: The class of each column. By default it is the column's name in a data frame whose names cover the
+            labels, or else its number from 0.
+        method: As for `average_precision`.
+        sample_weight: (N,) weights, none of them negative.
+
+    Returns:
+        The mean, and each class's AP.
+
+    Raises:
+        InputError: The shapes do not agree, a score is NaN, or a label has no column.
 
     >>> mean_average_precision([0, 1, 1], [[0.6, 0.4], [0.7, 0.3], [0.1, 0.9]]).table["AP"].round(2).tolist()
     [0.5, 0.83]

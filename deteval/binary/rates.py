@@ -18,8 +18,8 @@ from deteval.binary.samples import (
     number_in,
     positive_class,
 )
-from deteval.errors import InputError, listing
-from deteval.output.display import Printed, in_full
+from deteval.exceptions import InputError, listing
+from deteval.output.display import Displayable, in_full
 from deteval.output.table import Table, plain
 
 PROBABILITY_THRESHOLD = 0.5
@@ -78,7 +78,7 @@ def _rate(column: str, meaning: str) -> Any:
 
 
 @dataclass(frozen=True, repr=False)
-class Confusion(Printed):
+class Confusion(Displayable):
     """A confusion matrix and its rates. A ratio of nothing is NaN, except that MCC is then 0."""
 
     tp: float
@@ -130,8 +130,20 @@ def confusion(
 ) -> Confusion:
     """The counts and rates where a score at or above `threshold` is positive.
 
-    Without a threshold, `y_score` holds predicted labels, or else probabilities, which are cut at 0.5. Scores are
-    compared in their own precision, as `y_score >= threshold` compares them. One class alone is allowed here.
+    Scores are compared in their own precision, as `y_score >= threshold` compares them.
+
+    Args:
+        y_true: (N,) the true labels. One class alone is allowed here.
+        y_score: (N,) scores, or predicted labels.
+        threshold: Without it, `y_score` holds predicted labels, or else probabilities, which are cut at 0.5.
+        pos_label: The positive class, if the labels are not 0 and 1, -1 and 1, or booleans.
+        sample_weight: (N,) weights, none of them negative.
+
+    Returns:
+        The four counts, with precision, recall, F1, MCC and the other rates.
+
+    Raises:
+        InputError: The arrays differ in length or hold NaN, or the labels are of more than two classes.
 
     >>> found = confusion([1, 1, 1, 0], [0.9, 0.6, 0.2, 0.6], 0.6)
     >>> found.tp, found.fp, found.tn, found.fn, found.roc_point

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
@@ -14,18 +14,18 @@ from deteval.binary.pr import PrCurve
 from deteval.binary.rates import Confusion, confusion
 from deteval.binary.roc import RocCurve
 from deteval.binary.samples import number_in, read_samples
-from deteval.data import Note
-from deteval.errors import InputError, excerpt
-from deteval.output.display import Printed, spans
+from deteval.exceptions import InputError, excerpt
+from deteval.notes import Note
+from deteval.output.display import Displayable, interval_texts
 from deteval.output.table import Table, plain
 
 FORMAT, FORMAT_VERSION = "deteval-roc", 1
-MOST_MODELS = 100  # every pair is tested
+MAX_MODELS = 100  # every pair is tested
 SHOWN_RATES = ("name", "threshold", "TP", "FP", "TN", "FN", "TPR", "FPR", "precision", "F1", "MCC", "Youden")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class RocReport(Printed):
+class RocReport(Displayable):
     """Models that give scores have a curve, and every model has a point.
 
     Attributes:
@@ -47,7 +47,7 @@ class RocReport(Printed):
         return Table.of_rows(rows)
 
     def cutoff_table(self) -> Table:
-        """Every cut-off of every curve."""
+        """Every confidence threshold of every curve."""
         tables = [curve.table for curve in self.curves.values()]
         names = np.repeat(np.array(list(self.curves), object), [len(table) for table in tables])
         columns = tables[0].columns if tables else ()
@@ -66,7 +66,7 @@ class RocReport(Printed):
             "models": self.models.to_records(),
             "comparisons": self.comparisons.to_records(),
             "points": self.point_table().to_records(),
-            "notes": [asdict(note) for note in self.notes],
+            "notes": [note.to_dict() for note in self.notes],
         }
 
     def _parts(self) -> list[str | Table]:
@@ -74,7 +74,9 @@ class RocReport(Printed):
         interval = f"{percent(self.confidence)} interval"
         if len(models := self.models):
             rest = {name: models[name] for name in list(models.columns)[5:]}
-            parts.append(Table({"name": models["name"], "AUC": models["AUC"], interval: spans(models, "AUC"), **rest}))
+            parts.append(
+                Table({"name": models["name"], "AUC": models["AUC"], interval: interval_texts(models, "AUC"), **rest})
+            )
         if len(pairs := self.comparisons):
             shown = {name: pairs[name] for name in ("a", "b", "difference", "low", "high", "z")}
             parts += ["Paired DeLong tests, a minus b:", Table(shown | {"p": [f"{p:.3g}" for p in pairs["p_value"]]})]
@@ -106,13 +108,31 @@ def roc_report(
     pos_label: Any = None,
     sample_weight: ArrayLike | None = None,
 ) -> RocReport:
-    """Compare models by name: those in `scores`, and those in `predicted`, which give only labels.
+    """Compare classifiers on the same samples.
 
-    With `max_fpr`, each curve also gets its partial AUC up to that rate, raw and standardized.
+    Args:
+        y_true: (N,) the true labels, of two classes.
+        scores: (N,) scores for each model, by name.
+        predicted: (N,) labels for each model that gives no scores, by name.
+        threshold: The score from which a sample counts as positive, for the counts.
+        max_fpr: Also give the partial AUC up to this false positive rate, raw and standardized.
+        confidence: How often an interval should hold the true value.
+        pos_label: The positive class, if the labels are not 0 and 1, -1 and 1, or booleans.
+        sample_weight: (N,) weights, none of them negative.
+
+    Returns:
+        Each model's AUC, interval and counts, and DeLong's test of their differences.
+
+    Raises:
+        InputError: The arrays differ in length or hold NaN, or the labels are not of two classes, or there are no
+            models or too many.
+
+    >>> list(roc_report([0, 0, 1, 1], {"a": [0.1, 0.4, 0.35, 0.8], "b": [0.2, 0.1, 0.9, 0.7]}).curves)
+    ['a', 'b']
     """
     scores, predicted = _by_name(scores, "scores"), _by_name({} if predicted is None else predicted, "predicted")
-    if not 1 <= len(scores) + len(predicted) <= MOST_MODELS:
-        raise InputError(f"There are {len(scores) + len(predicted):,} models; give from 1 to {MOST_MODELS}.")
+    if not 1 <= len(scores) + len(predicted) <= MAX_MODELS:
+        raise InputError(f"There are {len(scores) + len(predicted):,} models; give from 1 to {MAX_MODELS}.")
     if twice := [name for name in scores if name in predicted]:
         raise InputError(f"{excerpt(twice[0])} is given both as scores and as predicted labels; choose one.")
     normal_quantile(confidence)

@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from deteval.binary.rates import Confusion, rate_columns, whole
 from deteval.binary.samples import Floats, Samples, in_precision, number_in, read_samples
 from deteval.binary.sweep import Sweep, measure_blocks, sweep
-from deteval.errors import InputError, counted, excerpt
-from deteval.output.display import Printed
+from deteval.exceptions import InputError, counted, excerpt
+from deteval.output.display import Displayable
 from deteval.output.table import Table, plain, shown
 
 Range = tuple[float, float]
@@ -25,7 +25,7 @@ def _doubled_area(x: Floats, y: Floats) -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RocCurve(Printed):
+class RocCurve(Displayable):
     """A point for each distinct score, from (0, 0) at an infinite threshold to (1, 1).
 
     It unpacks as scikit-learn's does: `fpr, tpr, thresholds = curve`.
@@ -90,12 +90,12 @@ class RocCurve(Printed):
 
     @cached_property
     def youden(self) -> Confusion:
-        """The cut-off with the largest Youden's index, TPR - FPR. Of several, it is the highest."""
+        """The confidence threshold with the largest Youden's index, TPR - FPR. Of several, it is the highest."""
         return self.at(self.thresholds[np.argmax(self.counts.tp * self.negatives - self.counts.fp * self.positives)])
 
     @property
     def table(self) -> Table:
-        """Every cut-off, highest first, with its counts and rates."""
+        """Every confidence threshold, highest first, with its counts and rates."""
         _, tp, fp = self.counts
         counts = whole(np.array([tp, fp, self.negatives - fp, self.positives - tp]))
         return Table({"threshold": self.thresholds, **rate_columns(*counts)})
@@ -124,7 +124,19 @@ def _checked_range(name: str, given: Any) -> Range:
 def roc_curve(
     y_true: ArrayLike, y_score: ArrayLike, *, pos_label: Any = None, sample_weight: ArrayLike | None = None
 ) -> RocCurve:
-    """The true against the false positive rate, at every distinct score.
+    """The true against the false positive rate, at every distinct score. A score at or above a threshold is positive.
+
+    Args:
+        y_true: (N,) the true labels, of two classes.
+        y_score: (N,) scores, higher for the positive class.
+        pos_label: The positive class, if the labels are not 0 and 1, -1 and 1, or booleans.
+        sample_weight: (N,) weights, none of them negative.
+
+    Returns:
+        The curve, which unpacks as `fpr, tpr, thresholds`.
+
+    Raises:
+        InputError: The arrays differ in length or hold NaN, or the labels are not of two classes.
 
     >>> fpr, tpr, thresholds = roc_curve([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
     >>> fpr.tolist(), tpr.tolist(), thresholds.tolist()
@@ -144,7 +156,20 @@ def roc_auc(
 ) -> float:
     """The area under the ROC curve. Ties count half, and an area under 0.5 is never flipped.
 
-    With `max_fpr` it is the standardized area up to that rate, as in scikit-learn; see `RocCurve.partial_auc`.
+    Args:
+        y_true: (N,) the true labels, of two classes.
+        y_score: (N,) scores, higher for the positive class.
+        pos_label: The positive class, if the labels are not 0 and 1, -1 and 1, or booleans.
+        sample_weight: (N,) weights, none of them negative.
+        max_fpr: Give the standardized area up to this false positive rate, as scikit-learn does; see
+            `RocCurve.partial_auc`.
+        threads: How many threads to use. No result depends on it.
+
+    Returns:
+        The area, from 0 to 1.
+
+    Raises:
+        InputError: The arrays differ in length or hold NaN, or the labels are not of two classes.
 
     >>> roc_auc([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
     0.75

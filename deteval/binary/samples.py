@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from deteval.errors import InputError, counted, excerpt, listing
-from deteval.system.tensors import from_tensor, is_tensor
+from deteval._system.arrays import from_tensor, is_tensor
+from deteval.exceptions import InputError, counted, excerpt, listing
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from deteval._kernels.counting import STATES, running_counts
 from deteval._kernels.sweeping import mark_gains, merge_keys, split_keys
+from deteval._system.parallel import run_all, run_in_order, thread_count
 from deteval.binary.samples import Floats, Mask, Samples
-from deteval.system.parallel import run_all, run_in_order, thread_count
 
 Measure = TypeVar("Measure")
 
@@ -45,8 +45,8 @@ class Sweep(NamedTuple):
         return len(self.thresholds) - 1 - int(np.searchsorted(self.thresholds[::-1], threshold))
 
 
-def states_of(hit: Mask, miss: Mask) -> NDArray[np.uint8]:
-    return hit * np.uint8(STATES["hit"]) | miss * np.uint8(STATES["miss"])
+def states_of(hit: Mask, false_positive: Mask) -> NDArray[np.uint8]:
+    return hit * np.uint8(STATES["hit"]) | false_positive * np.uint8(STATES["false_positive"])
 
 
 def sweep_ranked(
@@ -78,9 +78,9 @@ def measure_blocks(samples: Samples, measure: Callable[[Sweep], Measure], thread
     positives, negatives = _sorted_keys(samples, threads)
 
     def measure_block(bounds: tuple[tuple[int, int], tuple[int, int]]) -> Measure:
-        (hits, misses), (last_hit, last_miss) = bounds
-        states, scores = merge_keys(positives[hits:last_hit], negatives[misses:last_miss])
-        rows, tp, fp = running_counts(states, None, hits, misses)
+        (hits, false_positives), (last_hit, last_miss) = bounds
+        states, scores = merge_keys(positives[hits:last_hit], negatives[false_positives:last_miss])
+        rows, tp, fp = running_counts(states, None, hits, false_positives)
         return measure(Sweep(scores if len(rows) == len(scores) else scores[rows], tp, fp))
 
     if len(samples.score) <= BLOCK_ROWS:

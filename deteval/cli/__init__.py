@@ -11,11 +11,12 @@ from typing import Any
 import click
 
 from deteval._version import __version__
-from deteval.cli import commands
 from deteval.cli.interruption import MESSAGE, exit_status, prompt_interruption
 from deteval.cli.output import progress_bar
-from deteval.errors import InputError, unknown_choice
+from deteval.exceptions import InputError, unknown_choice
 from deteval.output.table import printable
+
+COMMANDS = "deteval.cli.commands"
 
 
 class BadInput(click.ClickException):
@@ -24,12 +25,12 @@ class BadInput(click.ClickException):
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+        return [module.name for module in pkgutil.iter_modules(import_module(COMMANDS).__path__)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
+        command: click.Command = import_module(f"{COMMANDS}.{cmd_name}").command
         command.short_help = (command.help or "").partition("\n")[0]  # or click would cut it short
         return command
 

@@ -4,7 +4,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from deteval.compat import install
+from deteval.compat.aliases import install
 
 USAGE = """Usage: python -m deteval.compat SCRIPT [ARGUMENTS]...
        python -m deteval.compat -m MODULE [ARGUMENTS]...

@@ -14,7 +14,9 @@ import pycocotools.coco
 import pycocotools.cocoeval
 import pycocotools.mask
 
-from deteval.compat import faster, lvis, mask
+import deteval.compat.faster as faster
+import deteval.compat.lvis as lvis
+import deteval.compat.mask as mask
 from deteval.compat.coco import COCO
 from deteval.compat.cocoeval import COCOeval
 from deteval.compat.params import Params
@@ -26,10 +28,17 @@ _undoing: list[ExitStack] = []  # one entry while installed
 
 
 def install() -> ExitStack:
-    """From now on `import pycocotools`, `faster_coco_eval` and `lvis` give deteval's classes.
+    """From now on, `import pycocotools`, `faster_coco_eval` and `lvis` give deteval's classes.
 
-    Call it before importing the framework: a name that is already imported keeps its class. `uninstall()`
-    reverses it, and so does the end of `with install():`.
+    Call it before importing the framework: a name that is already imported keeps its class.
+
+    Returns:
+        A context manager, whose end reverses it as `uninstall()` does.
+
+    >>> with install():
+    ...     from pycocotools.cocoeval import COCOeval
+    >>> COCOeval.__module__
+    'deteval.compat.cocoeval'
     """
     undoing = ExitStack()
     if not _undoing:
@@ -50,7 +59,11 @@ def install() -> ExitStack:
 
 
 def uninstall() -> None:
-    """Give the names back to the real packages."""
+    """Reverse `install`: give the names back to the real packages.
+
+    >>> _ = install()
+    >>> uninstall()
+    """
     if _undoing:
         _undoing.pop().close()
 

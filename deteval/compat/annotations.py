@@ -3,22 +3,41 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import partial
-from typing import Any
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, Literal
 
 import numpy as np
 
-from deteval.columns.ordering import Grouping, group_rows
-from deteval.compat import mask
-from deteval.compat.held_file import HeldFile
-from deteval.compat.images import IMAGE_FIELDS, FileImages
-from deteval.compat.reading import IMAGE, Entries, Role, as_columns, fields_of, read_dicts, read_list
-from deteval.data import LabelledBoxes
-from deteval.errors import InputError, counted, excerpt, listing
-from deteval.loaders.records import read_document
-from deteval.loaders.records.cursor import Cursor
-from deteval.loaders.records.document import read_json
-from deteval.system.parallel import thread_count
+import deteval.compat.mask as mask
+from deteval._system.parallel import thread_count
+from deteval.compat.files import IMAGE_FIELDS, SIZES, FileImages, HeldFile
+from deteval.engine.catalog import Catalog, id_array
+from deteval.engine.data import LabelledBoxes
+from deteval.engine.ordering import Grouping, group_rows
+from deteval.exceptions import InputError, counted, excerpt, listing
+from deteval.geometry.base import geometry_named
+from deteval.geometry.records import RUNS, Field, Records
+from deteval.geometry.upright import UprightBoxes
+from deteval.loaders.build import build_predictions, build_truth
+from deteval.loaders.formats.coco import annotations_of
+from deteval.loaders.parsers.json import Cursor, read_document, read_json
+from deteval.loaders.source import Source
+
+# Results are fresh from `loadRes`, and have yet to be given the ids and areas that detections have.
+Role = Literal["objects", "detections", "results"]
+Entries = Mapping[Any, Mapping[str, Any]]  # images or categories by id, as in `imgs` and `cats`
+
+IMAGE = Field("image_id", "reference", required=True)
+_PLACE = IMAGE, Field("category_id", "reference", required=True)
+_SCORE = Field("score", "number", required=True, if_wrong="NaN usually means that the model has diverged.")
+_GIVEN = Field("id", "id"), Field("area", "number")
+_FIELDS = {
+    "objects": (*_GIVEN, Field("iscrowd", "flag"), Field("ignore", "flag")),
+    "detections": (*_GIVEN, _SCORE),
+    "results": (_SCORE,),
+}
+_ADVICE = {"if_wrong": "", "if_missing": "Check iouType."}  # in place of advice on deteval's own options
 
 Annotation = dict[str, Any]
 
@@ -26,11 +45,71 @@ GEOMETRY_OF_KIND = {"bbox": "box", "segmentation": "mask", "keypoints": "keypoin
 FEW_IMAGES = 8  # times fewer than there are, which makes it quicker to look their rows up than to pass over all
 
 
+@cache
+def fields_of(role: Role, geometry: str | None) -> tuple[Field, ...]:
+    """With no geometry the overlaps are given, so no box or shape is read."""
+    shapes = geometry_named(geometry).record_fields(role == "objects") if geometry else ()
+    return *_PLACE, *(replace(field, **_ADVICE) for field in shapes), *_FIELDS[role]  # type: ignore[arg-type]
+
+
+def read_list(dicts: Sequence[Any], fields: Sequence[Field], name: str) -> Records:
+    document = read_document(dicts, name, {"": fields}, 1)[1]
+    assert document is not None
+    return document[""]
+
+
+def read_dicts(dicts: Sequence[Any], role: Role, geometry: str | None, images: Entries, name: str) -> LabelledBoxes:
+    return as_columns(read_list(dicts, fields_of(role, geometry), name), role, geometry, images, name)
+
+
+def as_columns(records: Records, role: Role, geometry: str | None, images: Entries, name: str) -> LabelledBoxes:
+    shapes = geometry_named(geometry or UprightBoxes.name)
+    source = Source(
+        None, role == "objects", {"geometry": shapes.name}, 1 if shapes.needs_only_boxes else thread_count(None)
+    )
+    own: dict[str, Any] = {"lists_every_image": True}
+    if geometry is None:
+        records = records | {"bbox": np.zeros((len(records["image_id"].positions), 4))}  # which nothing will read
+    elif shapes.is_raster and (records[shapes.record_keys[0]].forms < RUNS).any():  # polygons are drawn in their image
+        own["images"] = described_images(Catalog(records["image_id"].ids), images)
+    if role == "objects":
+        return build_truth(annotations_of(records, source, name, **own), source)
+    fields = {"id": records["id"]} if role == "detections" else {}
+    return build_predictions(annotations_of(records, source, name, fields=fields, **own), source)
+
+
+def catalog_of(ids: Sequence[Any]) -> Catalog:
+    values = np.array(ids)
+    is_whole = values.dtype.kind == "i" or (values.dtype.kind == "f" and (values == values.astype(np.int64)).all())
+    return Catalog(values.astype(np.int64, copy=False) if is_whole else id_array(ids))
+
+
+def described_images(catalog: Catalog, images: Entries) -> Catalog:
+    from_columns = images.described(catalog) if isinstance(images, FileImages) else None
+    return described(catalog, images, "file_name", SIZES) if from_columns is None else from_columns
+
+
+def described(catalog: Catalog, entries: Entries, name: str, keys: Sequence[str]) -> Catalog:
+    """The catalog with the names and those of the fields that any of its entries has."""
+    try:
+        found = [entries[id_] for id_ in catalog.ids.tolist()]
+    except KeyError:
+        listed = [*entries.values(), {}]
+        found = [listed[at] for at in catalog_of(list(entries)).locate(catalog.ids).tolist()]
+    values = {key: [entry.get(key) for entry in found] for key in (name, *keys)}
+    columns = {
+        key: np.fromiter(column, object, len(column))
+        for key, column in values.items()
+        if any(value is not None for value in column)
+    }
+    return Catalog(catalog.ids, columns.pop(name, None), columns)
+
+
 class ForeignResults(InputError, AssertionError):
     """Also an AssertionError, which is what callers of pycocotools catch."""
 
 
-class Annotations:
+class AnnotationList:
     """A list of dictionaries. Anyone may hold and edit those, so they are read afresh for each evaluation."""
 
     name: str | None = None  # of the file
@@ -55,7 +134,7 @@ class Annotations:
         raise NotImplementedError
 
 
-class FileAnnotations(Annotations):
+class FileAnnotations(AnnotationList):
     """The annotations of a COCO document. `rest` is everything else in it, with a mark in their place."""
 
     def __init__(self, file: HeldFile) -> None:
@@ -112,7 +191,7 @@ def _parsed(file: HeldFile, place: slice) -> list[Annotation]:
     return json.loads(file.read(place.start, place.stop - place.start))  # type: ignore[no-any-return]
 
 
-class ListedResults(Annotations):
+class ListedResults(AnnotationList):
     """Results in memory. As in pycocotools, their own dictionaries become the annotations, but only when needed."""
 
     def __init__(self, results: Sequence[Annotation], images: Entries, name: str = "the results") -> None:
@@ -123,7 +202,7 @@ class ListedResults(Annotations):
         except (KeyError, TypeError):
             ids = None
         if ids is None or not ids <= images.keys():
-            _refuse_foreign(read_list(results, [IMAGE], name)["image_id"].ids.tolist(), images, name)
+            _check_images_known(read_list(results, [IMAGE], name)["image_id"].ids.tolist(), images, name)
 
     def columns(self, role: Role, geometry: str, images: Entries, wanted: Sequence[Any]) -> LabelledBoxes | None:
         if not self.is_built and _is_direct(self.kind, geometry, role):
@@ -155,7 +234,7 @@ def load_results(file: HeldFile, images: Entries) -> FileResults | ListedResults
     if cursor.peek() == "[" and cursor.expect("[") and cursor.peek() == "{":
         results = FileResults(file, images, kind := _kind_of(cursor.value(), file.name))
         if kind in GEOMETRY_OF_KIND and (columns := results._read("results", GEOMETRY_OF_KIND[kind], images)):
-            _refuse_foreign(columns.images.ids.tolist(), images, file.name)
+            _check_images_known(columns.images.ids.tolist(), images, file.name)
             return results
     if not isinstance(parsed := read_json(file), list):
         raise ForeignResults(f"{file.name} is not a list of results.")
@@ -176,7 +255,7 @@ def _is_direct(kind: str, geometry: str, role: Role) -> bool:
     return role != "objects" and (kind == "bbox" or GEOMETRY_OF_KIND.get(kind) == geometry)
 
 
-def _refuse_foreign(ids: list[Any], images: Entries, name: str) -> None:
+def _check_images_known(ids: list[Any], images: Entries, name: str) -> None:
     if foreign := [id_ for id_ in ids if id_ not in images]:
         known = set(map(str, images))
         if foreign := [id_ for id_ in foreign if str(id_) not in known]:
@@ -188,12 +267,12 @@ def _refuse_foreign(ids: list[Any], images: Entries, name: str) -> None:
 
 def _completed(results: list[Annotation], kind: str, images: Entries, name: str) -> list[Annotation]:
     """Give results the fields that pycocotools' `loadRes` gives them."""
-    spelled: dict[str, Any] = {}
+    by_text: dict[str, Any] = {}
     for number, result in enumerate(results, 1):
         try:
             if result["image_id"] not in images:
-                spelled = spelled or {str(id_): id_ for id_ in images}
-                result["image_id"] = spelled[str(np.asarray(result["image_id"]).item())]
+                by_text = by_text or {str(id_): id_ for id_ in images}
+                result["image_id"] = by_text[str(np.asarray(result["image_id"]).item())]
             _complete(result, kind, number)
         except (KeyError, TypeError, ValueError, IndexError) as error:
             fault = "missing" if kind not in result else f"{excerpt(result[kind])}, which cannot be read ({error})"

@@ -14,17 +14,15 @@ from pycocotools.coco import COCO as Queries
 
 from deteval.compat.annotations import (
     Annotation,
-    Annotations,
+    AnnotationList,
     FileAnnotations,
     ForeignResults,
     ListedResults,
     load_results,
 )
-from deteval.compat.held_file import HeldFile
-from deteval.compat.images import FileImages, as_list
-from deteval.compat.laziness import forget, is_touched
-from deteval.compat.overrides import is_replaced
-from deteval.errors import excerpt
+from deteval.compat.attributes import forget, is_replaced, is_touched
+from deteval.compat.files import FileImages, HeldFile, as_list
+from deteval.exceptions import excerpt
 
 INDEX = ("anns", "imgToAnns", "catToImgs")  # of the annotations
 _METHODS = {name: vars(Queries)[name] for name in ("getAnnIds", "loadAnns", "annToRLE")}  # that evaluation calls
@@ -39,7 +37,7 @@ class COCO(Queries):  # type: ignore[misc]
 
     # What `createIndex` or `loadRes` last saw.
     _outline: Mapping[str, Any] = {}  # the document, but for its annotations
-    _annotations = Annotations()
+    _annotations = AnnotationList()
     _is_results = False
 
     def __init__(self, annotation_file: Any = None) -> None:
@@ -100,7 +98,7 @@ class COCO(Queries):  # type: ignore[misc]
     def createIndex(self) -> None:
         self._say("creating index...")
         if is_touched(self, "dataset"):
-            name, self._annotations = self._annotations.name, Annotations(self.dataset.get("annotations", ()))
+            name, self._annotations = self._annotations.name, AnnotationList(self.dataset.get("annotations", ()))
             self._annotations.name, self._is_results = name, False
             self._outline = {key: list(self.dataset[key]) for key in ("images", "categories") if key in self.dataset}
             forget(self, "_lists")

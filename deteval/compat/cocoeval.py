@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from deteval.compat import cautions, merging, summary
-from deteval.compat.accumulation import UNDEFINED, Accumulating, Accumulation
-from deteval.compat.batch import Batch
+from deteval.compat.accumulation import Accumulating, Accumulation, warn
+from deteval.compat.attributes import forget, is_replaced, is_touched
 from deteval.compat.coco import images_of
-from deteval.compat.laziness import forget, is_touched
-from deteval.compat.overrides import is_replaced
-from deteval.compat.params import POOLED, Params, Plan, positions_of
-from deteval.compat.records import all_records, unopened
+from deteval.compat.merging import Grid, joined_batch, tables_of
+from deteval.compat.pairs import PairedBoxes, all_records, lazy_record
+from deteval.compat.params import POOLED, FrozenParams, Params, positions_of
 from deteval.compat.selection import ByPair, Selection, listed_batch
-from deteval.data import Note
-from deteval.errors import InputError, excerpt
+from deteval.compat.summary import UNDEFINED, Line, detection_lines, headline_cap, keypoint_lines, usual_cap
+from deteval.exceptions import InputError, excerpt
+from deteval.notes import Note
 
 LISTS = ("_gts", "_dts")
 
@@ -28,7 +27,7 @@ class Answers(NamedTuple):
     """All pairs matched at once, to answer calls of `evaluateImg` whose pair is still as it was then."""
 
     ious: Any
-    batch: Batch
+    batch: PairedBoxes
     states: dict[Any, Any]
 
 
@@ -37,7 +36,7 @@ class COCOeval(Accumulating):
 
     _rules: Mapping[str, Any] = {}  # of the protocol, beyond what `params` says
     _selection: Selection | None = None
-    _evaluated: Batch | None = None
+    _evaluated: PairedBoxes | None = None
     _answers: Answers | None = None
 
     def __init__(self, cocoGt: Any = None, cocoDt: Any = None, iouType: str = "segm") -> None:
@@ -81,7 +80,7 @@ class COCOeval(Accumulating):
     def _prepare(self) -> None:
         if self.cocoGt is None or self.cocoDt is None:
             raise InputError("Set both cocoGt and cocoDt before evaluating.")
-        self._selection = Selection(self.cocoGt, self.cocoDt, Plan.of(self.params, self._rules))
+        self._selection = Selection(self.cocoGt, self.cocoDt, FrozenParams.of(self.params, self._rules))
         self._answers, self.evalImgs = None, defaultdict(list)
         self._keep(None)
         forget(self, *LISTS)
@@ -127,14 +126,14 @@ class COCOeval(Accumulating):
     def _is_own(self, method: str) -> bool:
         return not is_replaced(self, method, _METHODS[method])
 
-    def _columns_batch(self) -> Batch | None:
+    def _columns_batch(self) -> PairedBoxes | None:
         """What `_prepare` chose, unless the dictionaries are out and so have the last word."""
         return self._selection.batch if self._selection and not is_touched(self, *LISTS) else None
 
-    def _listed_batch(self, objects: ByPair, detections: ByPair, ious: Any, **changes: Any) -> Batch:
+    def _listed_batch(self, objects: ByPair, detections: ByPair, ious: Any, **changes: Any) -> PairedBoxes:
         params = copy.copy(self.params)
         params.__dict__.update(changes)
-        plan = Plan.of(params, self._rules if ious is None else {**self._rules, "geometry": "box"})
+        plan = FrozenParams.of(params, self._rules if ious is None else {**self._rules, "geometry": "box"})
         return listed_batch(plan, objects, detections, ious, images_of(self.cocoGt) if self.cocoGt else {})
 
     def _of_pair(self, imgId: Any, catId: Any) -> tuple[ByPair, ByPair, dict[str, Any]]:
@@ -158,9 +157,9 @@ class COCOeval(Accumulating):
         """Likewise for keypoints."""
         return _METHODS["computeIoU"](self, imgId, catId)
 
-    def _is_current(self, batch: Batch) -> bool:
+    def _is_current(self, batch: PairedBoxes) -> bool:
         """Whether the parameters that one pair depends on are still those of the batch."""
-        return batch.plan.pair_rules == Plan.pair_rules_of(self.params)
+        return batch.plan.pair_rules == FrozenParams.pair_rules_of(self.params)
 
     def evaluateImg(self, imgId: Any, catId: Any, aRng: Any, maxDet: int) -> dict[str, Any] | None:
         """Match one pair in one size range, by `self.ious`. None if it has neither objects nor detections."""
@@ -184,11 +183,11 @@ class COCOeval(Accumulating):
         alone = self._listed_batch(objects, detections, {key: overlaps}, areaRng=[aRng], maxDets=[maxDet], **chosen)
         return alone.record(0, 0)
 
-    def _answer(self, batch: Batch, pair: int, area: Any, cap: int) -> dict[str, Any] | None:
+    def _answer(self, batch: PairedBoxes, pair: int, area: Any, cap: int) -> dict[str, Any] | None:
         size = batch.plan.size_by_range.get(tuple(area))
         if size is None or cap != batch.plan.protocol.caps[-1] or not self._is_current(batch):
             return None
-        return unopened(batch, pair * len(batch.plan.area_ranges) + size)
+        return lazy_record(batch, pair * len(batch.plan.area_ranges) + size)
 
     def _all_answers(self) -> Answers:
         if self._answers is None or self._answers.ious is not self.ious:
@@ -209,22 +208,22 @@ class COCOeval(Accumulating):
             raise InputError("params.maxDets has grown since evaluate(). Call it again.")
         params.catIds = params.catIds if params.useCats else [POOLED]
 
-        plan, batch = Plan.of(params, self._rules), None if is_touched(self, "evalImgs") else self._evaluated
+        plan, batch = FrozenParams.of(params, self._rules), None if is_touched(self, "evalImgs") else self._evaluated
         if batch is None or not batch.plan.is_like(plan):
             grid = self._grid(plan, evaluated)
-            batch = merging.joined_batch(grid, plan)
+            batch = joined_batch(grid, plan)
         if batch:
             accumulated = Accumulation.of_batch(batch, self.cocoGt, params.maxDets)
         else:
-            accumulated = Accumulation.of_tables(merging.tables_of(grid, plan), self.cocoGt, params.maxDets)
+            accumulated = Accumulation.of_tables(tables_of(grid, plan), self.cocoGt, params.maxDets)
         self._keep(accumulated)
         self._accumulated_params = params
         self._say(f"DONE (t={time.perf_counter() - started:0.2f}s).")
         if batch and batch.given_overlaps is None:
             has_every_class = len(batch.plan.category_ids) >= len(getattr(self.cocoGt, "cats", ()))
-            cautions.warn(cautions.notes_to_raise(accumulated.result, has_every_class), stacklevel=2)
+            warn(accumulated.notes_to_raise(has_every_class), stacklevel=2)
 
-    def _grid(self, plan: Plan, evaluated: Any) -> merging.Grid:
+    def _grid(self, plan: FrozenParams, evaluated: Any) -> Grid:
         """`evalImgs` by category, size range and image, as the plan lists them."""
         axes = {
             "catIds": (plan.scored_ids, evaluated.catIds if evaluated.useCats else [POOLED]),
@@ -246,16 +245,16 @@ class COCOeval(Accumulating):
     def summarize(self) -> None:
         """Print the usual lines, and set `stats` to their numbers, with -1 for what is undefined."""
         params = self.params
-        cap = summary.headline_cap(params)
-        lines = summary.keypoint_lines(cap) if params.iouType == "keypoints" else summary.detection_lines(params)
+        cap = headline_cap(params)
+        lines = keypoint_lines(cap) if params.iouType == "keypoints" else detection_lines(params)
         self.stats = self._values_of(lines)
         for line, value in zip(lines, self.stats, strict=True):
             self._say(line.text(params.iouThrs, value))
-        if cap != summary.usual_cap(params):
-            said = f"AP is taken at maxDets={cap}. pycocotools looks for {summary.usual_cap(params)}, and gives -1."
-            cautions.warn([Note("other-cap", said)], stacklevel=2)
+        if cap != usual_cap(params):
+            message = f"AP is taken at maxDets={cap}. pycocotools looks for {usual_cap(params)}, and gives -1."
+            warn([Note("other-cap", message)], stacklevel=2)
 
-    def _values_of(self, lines: list[summary.Line]) -> np.ndarray:
+    def _values_of(self, lines: list[Line]) -> np.ndarray:
         accumulated = None if is_touched(self, "eval") else self._accumulated
         if not accumulated and not self.eval:
             raise InputError("Please run accumulate() first")

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from deteval.compat import coco, cocoeval, mask
-from deteval.compat.overrides import refuse_overrides
-from deteval.compat.params import GEOMETRIES
+import deteval.compat.coco as coco
+import deteval.compat.cocoeval as cocoeval
+import deteval.compat.mask as mask
+from deteval.compat.attributes import check_overrides
+from deteval.compat.params import IOU_TYPES
 from deteval.compat.summary import Line, keypoint_lines
-from deteval.errors import InputError, excerpt
-from deteval.rules.checks import FREQUENCIES
+from deteval.engine.protocol import FREQUENCIES
+from deteval.exceptions import InputError, excerpt
 
 LOGGER = logging.getLogger("faster_coco_eval")
 KEYPOINT_NAMES = [f"{kind}_{part}" for kind in ("AP", "AR") for part in ("all", "50", "75", "medium", "large")]
@@ -51,7 +53,7 @@ class COCOeval_faster(cocoeval.COCOeval):
         **tuning: Any,
     ) -> None:
         self.extra_calc, self.use_area = extra_calc, use_area
-        self._refuse_unsupported(iouType, *(tuning.keys() - _TUNING))
+        self._check_supported(iouType, *(tuning.keys() - _TUNING))
         self.print_function, self.lvis_style = print_function, lvis_style and iouType != "keypoints"
         super().__init__(cocoGt, cocoDt, iouType)
         if iouType == "keypoints" and len(self.params.catIds) > 1:  # it leaves out those without objects
@@ -69,16 +71,16 @@ class COCOeval_faster(cocoeval.COCOeval):
     def _rules(self) -> Mapping[str, Any]:  # type: ignore[override]
         return {"federated": True, "frequency_groups": True} if self.lvis_style else {}
 
-    def _refuse_unsupported(self, iou_type: str, *options: str) -> None:
+    def _check_supported(self, iou_type: str, *options: str) -> None:
         unsupported = [*options, *["extra_calc"] * self.extra_calc, *["use_area=False"] * (not self.use_area)]
-        if unsupported or iou_type not in GEOMETRIES:
-            said = unsupported[0] if unsupported else f"iouType={excerpt(iou_type)}"
-            raise InputError(f"deteval does not support faster-coco-eval's {said}.")
+        if unsupported or iou_type not in IOU_TYPES:
+            first = unsupported[0] if unsupported else f"iouType={excerpt(iou_type)}"
+            raise InputError(f"deteval does not support faster-coco-eval's {first}.")
 
     def evaluate(self) -> None:
         """The options are attributes, which may have been set since."""
-        self._refuse_unsupported(self.params.iouType)
-        refuse_overrides(self, COCOeval_faster, ("_summarize", "_prepare_freq_group"), "faster_coco_eval")
+        self._check_supported(self.params.iouType)
+        check_overrides(self, COCOeval_faster, ("_summarize", "_prepare_freq_group"), "faster_coco_eval")
         super().evaluate()
 
     def run(self) -> None:

@@ -7,19 +7,17 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from deteval.compat import cautions
-from deteval.compat.accumulation import Accumulating, Accumulation
+from deteval.compat.accumulation import Accumulating, Accumulation, warn
 from deteval.compat.annotations import Annotation
-from deteval.compat.batch import Batch
+from deteval.compat.attributes import check_overrides, is_replaced, is_touched
 from deteval.compat.coco import COCO
-from deteval.compat.laziness import is_touched
-from deteval.compat.overrides import is_replaced, refuse_overrides
+from deteval.compat.pairs import PairedBoxes
+from deteval.compat.params import FrozenParams
 from deteval.compat.params import Params as CocoParams
-from deteval.compat.params import Plan
 from deteval.compat.selection import Selection
 from deteval.compat.summary import SIZES, Line
-from deteval.errors import InputError, unknown_choice
-from deteval.rules.checks import FREQUENCIES, NO_CAP
+from deteval.engine.protocol import FREQUENCIES, NO_CAP
+from deteval.exceptions import InputError, unknown_choice
 
 LOGGER = logging.getLogger("lvis")
 UNCALLED_STEPS = (
@@ -130,20 +128,20 @@ class Params:
         self.area_rng, self.area_rng_lbl, self.use_cats = usual.areaRng, usual.areaRngLbl, 1
         self.img_count_lbl, self.iou_type = list(FREQUENCIES), iou_type
 
-    def _plan(self, cap: int) -> Plan:
+    def _plan(self, cap: int) -> FrozenParams:
         if not self.use_cats or list(self.img_count_lbl) != list(FREQUENCIES):
             raise InputError("deteval's LVISEval supports no other params.use_cats or params.img_count_lbl.")
         params = CocoParams(self.iou_type)
         params.imgIds, params.catIds = sorted(set(self.img_ids)), self.cat_ids
         params.iouThrs, params.recThrs, params.maxDets = self.iou_thrs, self.rec_thrs, [cap]
         params.areaRng, params.areaRngLbl = self.area_rng, self.area_rng_lbl
-        return Plan.of(params, {"based_on": "lvis", "name": "lvis"})
+        return FrozenParams.of(params, {"based_on": "lvis", "name": "lvis"})
 
 
 class LVISEval(Accumulating):
     """The LVIS API's evaluator, without its records of single images. After `accumulate()`, see also `result`."""
 
-    _evaluated: Batch | None = None
+    _evaluated: PairedBoxes | None = None
 
     def __init__(self, lvis_gt: Any, lvis_dt: Any, iou_type: str = "segm") -> None:
         if iou_type not in ("bbox", "segm"):
@@ -166,9 +164,9 @@ class LVISEval(Accumulating):
         return {"params": self.params, "counts": counts, "date": date, "precision": precision, "recall": recall}
 
     def evaluate(self) -> None:
-        refuse_overrides(self, LVISEval, UNCALLED_STEPS, "lvis")
+        check_overrides(self, LVISEval, UNCALLED_STEPS, "lvis")
         for side in self.lvis_gt, self.lvis_dt:
-            refuse_overrides(side, LVIS, UNCALLED_QUERIES, "lvis")
+            check_overrides(side, LVIS, UNCALLED_QUERIES, "lvis")
         results = self.lvis_dt
         is_capped = is_touched(results, "index") or results.max_dets < 0
         plan = self.params._plan(NO_CAP - 1 if is_capped else results.max_dets)
@@ -182,7 +180,7 @@ class LVISEval(Accumulating):
         accumulated = Accumulation.of_batch(self._evaluated, self.lvis_gt.index, self._evaluated.plan.protocol.caps)
         self._keep(accumulated)
         has_every_class = len(self.params.cat_ids) >= len(self.lvis_gt.cats)
-        cautions.warn(cautions.notes_to_raise(accumulated.result, has_every_class), stacklevel=2)
+        warn(accumulated.notes_to_raise(has_every_class), stacklevel=2)
 
     def _named_lines(self) -> dict[str, Line]:
         cap = self.params.max_dets

@@ -4,7 +4,6 @@ Unedited records still know their boxes, so those are joined into one batch. Any
 into a match table.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 from itertools import compress
 from operator import attrgetter
@@ -13,23 +12,23 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from deteval.columns.boxes import Boxes
-from deteval.columns.ordering import group_rows
-from deteval.compat.batch import Batch, spread
-from deteval.compat.params import Plan
-from deteval.compat.reading import catalog_of
-from deteval.compat.records import Record, Unopened
-from deteval.data import LabelledBoxes
-from deteval.errors import InputError, excerpt
-from deteval.matching import Matches
-from deteval.protocol import Protocol
-from deteval.rules import cells
+from deteval._system.arrays import concat_ranges
+from deteval.compat.annotations import catalog_of
+from deteval.compat.pairs import LazyRecord, PairedBoxes, Record
+from deteval.compat.params import FrozenParams
+from deteval.engine.data import LabelledBoxes
+from deteval.engine.matches import DetectionRows, Matches, ObjectRows
+from deteval.engine.ordering import group_rows
+from deteval.engine.protocol import Protocol
+from deteval.exceptions import InputError, excerpt
 
-Side = TypeVar("Side", bound=LabelledBoxes)
+Table = TypeVar("Table", bound=LabelledBoxes)
 Grid = NDArray[np.object_]  # (categories, size ranges, images) of records or None
 
+_READING = {"caps": None, "recall_points": None}  # rules that change no match
 
-def joined_batch(grid: Grid, plan: Plan) -> Batch | None:
+
+def joined_batch(grid: Grid, plan: FrozenParams) -> PairedBoxes | None:
     """The boxes behind the records, each pair's moved to where it stands in the grid. None if they cannot tell."""
     is_present = np.array([each is not None for each in grid.ravel().tolist()], bool).reshape(grid.shape)
     if not is_present.any() or (is_present != is_present[:, :1]).any():
@@ -37,7 +36,7 @@ def joined_batch(grid: Grid, plan: Plan) -> Batch | None:
     categories, images = is_present[:, 0].nonzero()
     records = grid[categories, :, images].ravel().tolist()
     kinds = set(map(type, records))
-    if not kinds <= {Unopened, Record}:
+    if not kinds <= {LazyRecord, Record}:
         return None
     if Record in kinds and not all(record.is_original() for record in records if type(record) is Record):
         return None
@@ -60,21 +59,20 @@ def joined_batch(grid: Grid, plan: Plan) -> Batch | None:
     plan = replace(plan, category_ids=first.category_ids) if is_pooled else plan
     catalogs: dict[str, Any] = {"images": catalog_of(plan.image_ids), "classes": catalog_of(plan.category_ids)}
 
-    def joined(sides: list[Side]) -> Side:
+    def joined(sides: list[Table]) -> Table:
         lengths = list(map(len, sides))
         own_pairs = np.concatenate([batch.pairs_of(side) for batch, side in zip(batches, sides, strict=True)])
         own_pairs = np.minimum(own_pairs, (np.diff(offsets) - 1).repeat(lengths)) + offsets[:-1].repeat(lengths)
         starts, rows = group_rows(own_pairs.astype(np.int32), int(offsets[-1]))
         counts = starts[pairs + 1] - starts[pairs]
-        columns = _concatenated(sides, rows[spread(starts[pairs], counts)])
-        columns["image"] = images.astype(np.int32).repeat(counts)
-        columns["label"] = columns["label"] if is_pooled else categories.astype(np.int32).repeat(counts)
-        return replace(sides[0], **columns, **catalogs)
+        rows, image = rows[concat_ranges(starts[pairs], counts)], images.astype(np.int32).repeat(counts)
+        label = {} if is_pooled else {"label": categories.astype(np.int32).repeat(counts)}
+        return sides[0].concat(sides).take(rows, image=image, fields={}, **label, **catalogs)
 
-    return Batch(plan, joined([each.truth for each in batches]), joined([each.predictions for each in batches]))
+    return PairedBoxes(plan, joined([each.truth for each in batches]), joined([each.predictions for each in batches]))
 
 
-def _can_join(batch: Batch, first: Plan, plan: Plan) -> bool:
+def _can_join(batch: PairedBoxes, first: FrozenParams, plan: FrozenParams) -> bool:
     """Whether matching its boxes under `plan` gives what its records hold."""
     own, wanted = batch.plan.protocol, plan.protocol
     if batch.given_overlaps is not None or (own.class_agnostic and batch.plan.category_ids != first.category_ids):
@@ -84,28 +82,7 @@ def _can_join(batch: Batch, first: Plan, plan: Plan) -> bool:
     return own.caps[-1] >= wanted.caps[-1] and vars(own) | _READING == vars(wanted) | _READING
 
 
-_READING = {"caps": None, "recall_points": None}  # rules that change no match
-
-
-def _concatenated(sides: Sequence[LabelledBoxes], rows: NDArray[Any]) -> dict[str, Any]:
-    """These rows of all the sides, as if they were one. A column that only some have is derived for the rest."""
-    columns = {
-        name: np.concatenate([getattr(side, name) for side in sides])[rows]
-        for name in ("label", "score", "crowd", "flagged", "ids")
-        if hasattr(sides[0], name)
-    }
-    boxes = Boxes(np.concatenate([side.boxes.values for side in sides])[rows], sides[0].boxes.layout)
-    areas = [side.area for side in sides]  # type: ignore[attr-defined]
-    if any(area is not None for area in areas):
-        filled = [side.boxes.areas() if area is None else area for side, area in zip(sides, areas, strict=True)]
-        columns["area"] = np.concatenate(filled)[rows]
-    if (shapes := sides[0].shapes) is not None:
-        columns["shapes"] = shapes.concatenate([side.shapes for side in sides]).take(rows)  # type: ignore[misc]
-    records = np.concatenate([side.record_numbers() for side in sides])[rows] - 1
-    return columns | {"boxes": boxes, "records": records, "fields": {}}
-
-
-def tables_of(grid: Grid, plan: Plan) -> list[Matches]:
+def tables_of(grid: Grid, plan: FrozenParams) -> list[Matches]:
     """One match table, or one for each size range if a subclass gave each range its own detections or objects."""
     sides = [_Outcomes(grid[:, size], len(plan.protocol.iou_thresholds)) for size in range(grid.shape[1])]
     if all(side.has_rows_of(sides[0]) for side in sides):
@@ -123,7 +100,7 @@ class _Outcomes:
     def __init__(self, grid: Grid, thresholds: int) -> None:
         is_present = [each is not None for each in grid.ravel().tolist()]
         records = list(compress(grid.ravel().tolist(), is_present))
-        records = [each.original() if type(each) is Unopened else each for each in records]
+        records = [each.original() if type(each) is LazyRecord else each for each in records]
         self.pairs = np.flatnonzero(is_present)
         self.detections = np.array([len(each["dtScores"]) for each in records], np.int64)
         self.objects = np.array([len(each["gtIgnore"]) for each in records], np.int64)
@@ -146,40 +123,35 @@ class _Outcomes:
         return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
 
 
+def _table(sides: list[_Outcomes], plan: FrozenParams, protocol: Protocol) -> Matches:
+    first, classes = sides[0], catalog_of(plan.scored_ids)
+    label, image = np.divmod(first.pairs.astype(np.int32), max(len(plan.image_ids), 1))
+    rank = concat_ranges(np.zeros_like(first.detections), first.detections).astype(np.int32)
+    return Matches.from_outcomes(
+        [side.is_hit for side in sides],
+        [side.is_ignored for side in sides],
+        [side.is_counted for side in sides],
+        protocol=protocol,
+        subsets=protocol.subsets,
+        images=catalog_of(plan.image_ids),
+        classes_in_truth=classes,
+        all_classes=classes,
+        detections=DetectionRows(
+            image.repeat(first.detections),
+            label.repeat(first.detections),
+            first.score,
+            rank,
+            np.zeros(len(rank), np.uint8),
+        ),
+        objects=ObjectRows(
+            image.repeat(first.objects), label.repeat(first.objects), np.zeros(len(first.is_counted), np.uint8)
+        ),
+    )
+
+
 def _matches(record: Any) -> Any:
     """A match with the object whose id is 0 reads as no match, so the object's own entry has to tell."""
     if 0 not in record.get("gtIds", ()):
         return record["dtMatches"]
     takers = np.asarray(record["gtMatches"])[:, np.equal(record["gtIds"], 0), None]
     return np.logical_or(record["dtMatches"], ((takers == np.asarray(record["dtIds"])) & (takers != 0)).any(axis=1))
-
-
-def _table(sides: list[_Outcomes], plan: Plan, protocol: Protocol) -> Matches:
-    first, words = sides[0], len(cells.words(protocol))
-    count, object_count = len(first.score), len(first.is_counted)
-    outcomes, counted = np.zeros((words, count, 2), np.uint64), np.zeros((words, object_count), np.uint64)
-    for size, side in enumerate(sides):
-        for threshold in range(len(protocol.iou_thresholds)):
-            word, bit = cells.locate_cell(protocol, size, threshold)
-            outcomes[word, :, 0] |= side.is_hit[threshold] * np.uint64(1 << bit)
-            outcomes[word, :, 1] |= side.is_ignored[threshold] * np.uint64(1 << bit)
-            counted[word] |= side.is_counted * np.uint64(1 << bit)
-    label, image = np.divmod(first.pairs.astype(np.int32), max(len(plan.image_ids), 1))
-    classes = catalog_of(plan.scored_ids)
-    return Matches(
-        protocol=protocol,
-        images=catalog_of(plan.image_ids),
-        classes=classes,
-        label_count=len(classes),
-        image=image.repeat(first.detections),
-        label=label.repeat(first.detections),
-        score=first.score,
-        rank=spread(np.zeros_like(first.detections), first.detections).astype(np.int32),
-        outcomes=outcomes,
-        oddities=np.zeros(count, np.uint8),
-        tie_order=np.arange(count, dtype=np.int32),
-        object_image=image.repeat(first.objects),
-        object_label=label.repeat(first.objects),
-        counted=counted,
-        object_oddities=np.zeros(object_count, np.uint8),
-    )

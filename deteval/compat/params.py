@@ -9,11 +9,12 @@ from typing import Any, Self
 import numpy as np
 from pycocotools.cocoeval import Params as Defaults
 
-from deteval.errors import InputError, excerpt, unknown_choice
+from deteval.engine.protocol import PRESETS, Protocol
+from deteval.exceptions import InputError, excerpt, unknown_choice
+from deteval.geometry.base import GEOMETRIES
 from deteval.geometry.keypoints import COCO_SIGMAS
-from deteval.protocol import PRESETS, Protocol
 
-GEOMETRIES = {"bbox": "box", "segm": "mask", "keypoints": "keypoints"}
+IOU_TYPES = {geometry.iou_type: name for name, geometry in GEOMETRIES.items() if geometry.iou_type}
 POOLED = -1  # the one category when `useCats` is 0
 
 _NAMES = {"iou_thresholds": "iouThrs", "recall_points": "recThrs", "caps": "maxDets", "size_ranges": "areaRng"}
@@ -37,8 +38,8 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
-    """What a `Params` said at one moment. The lists hold its own values, which label `evalImgs` and `ious`."""
+class FrozenParams:
+    """What a `Params` held at one moment. The lists hold its own values, which label `evalImgs` and `ious`."""
 
     protocol: Protocol
     image_ids: list[Any]
@@ -69,7 +70,7 @@ class Plan:
     def size_by_range(self) -> dict[tuple[Any, ...], int]:
         return {(low, high): size for size, (_, low, high) in enumerate(self.protocol.size_ranges)}
 
-    def is_like(self, other: "Plan") -> bool:
+    def is_like(self, other: "FrozenParams") -> bool:
         return (self.protocol, self.image_ids, self.scored_ids) == (other.protocol, other.image_ids, other.scored_ids)
 
     @property
@@ -79,8 +80,8 @@ class Plan:
 
 
 def protocol_of(params: Any, rules: Mapping[str, Any]) -> Protocol:
-    if params.iouType not in GEOMETRIES and "geometry" not in rules:
-        raise unknown_choice("iouType", params.iouType, GEOMETRIES)
+    if params.iouType not in IOU_TYPES and "geometry" not in rules:
+        raise unknown_choice("iouType", params.iouType, IOU_TYPES)
     for name in "iouThrs", "recThrs", "maxDets", "areaRng":
         if not len(getattr(params, name)):
             raise InputError(f"params.{name} is empty; give at least one value.")
@@ -91,7 +92,7 @@ def protocol_of(params: Any, rules: Mapping[str, Any]) -> Protocol:
         tuple(map(tuple, params.areaRng)),
         tuple(params.areaRngLbl),
         not params.useCats,
-        tuple({"geometry": GEOMETRIES.get(params.iouType), **rules}.items()),
+        tuple({"geometry": IOU_TYPES.get(params.iouType), **rules}.items()),
     )
 
 
@@ -101,28 +102,28 @@ def _protocol(
 ) -> Protocol:
     names = ["all"]  # the engine's name for the first range, whatever it spans
     for position in range(1, len(areas)):
-        is_named = position < len(labels) and str(labels[position]) not in names
-        names.append(str(labels[position]) if is_named else f"range {position}")
-    said = dict(rules)
-    preset = PRESETS[said.pop("based_on", "coco")]
-    if said["geometry"] == "keypoints":
+        has_word_names = position < len(labels) and str(labels[position]) not in names
+        names.append(str(labels[position]) if has_word_names else f"range {position}")
+    changes = dict(rules)
+    preset = PRESETS[changes.pop("based_on", "coco")]
+    if sigmas:
         constants = tuple(np.frombuffer(sigmas).tolist())
-        said["keypoint_sigmas"] = () if constants == COCO_SIGMAS else constants
+        changes["keypoint_sigmas"] = () if constants == COCO_SIGMAS else constants
     points = tuple(np.frombuffer(recalls).tolist())
-    said = {
+    changes = {
         "iou_thresholds": np.frombuffer(thresholds),
         "recall_points": () if points == preset.recall_grid else points,
         "caps": caps,
         "size_ranges": dict(zip(names, areas, strict=True)),
         "class_agnostic": pooled,
-    } | said
+    } | changes
     try:
-        return preset.replace(**said)
+        return preset.replace(**changes)
     except InputError as error:
-        spelled = str(error)
+        message = str(error)
         for own, theirs in _NAMES.items():
-            spelled = spelled.replace(own, f"params.{theirs}")
-        raise InputError(f"These parameters are not supported: {spelled}") from None
+            message = message.replace(own, f"params.{theirs}")
+        raise InputError(f"These parameters are not supported: {message}") from None
 
 
 def positions_of(wanted: Sequence[Any], evaluated: Sequence[Any], name: str) -> list[int]:

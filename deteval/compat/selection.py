@@ -8,18 +8,17 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from deteval.columns.catalog import Catalog, Indices, id_array, translate
-from deteval.compat.annotations import FEW_IMAGES, Annotation
-from deteval.compat.batch import Batch
+from deteval._system.arrays import Indices
+from deteval.compat.annotations import FEW_IMAGES, Annotation, Role, catalog_of, read_dicts
 from deteval.compat.coco import annotations_on, images_of, is_unedited, is_usual
-from deteval.compat.params import Plan
-from deteval.compat.reading import Role, catalog_of, read_dicts
-from deteval.data import GroundTruth, LabelledBoxes, Predictions
-from deteval.errors import InputError, excerpt
-from deteval.geometry import Keypoints
-from deteval.protocol import Protocol
+from deteval.compat.pairs import PairedBoxes
+from deteval.compat.params import FrozenParams
+from deteval.engine.catalog import Catalog, id_array, translate
+from deteval.engine.data import GroundTruth, LabelledBoxes, Predictions
+from deteval.engine.protocol import Protocol
+from deteval.exceptions import InputError, excerpt
 
-Side = TypeVar("Side", bound=LabelledBoxes)
+Table = TypeVar("Table", bound=LabelledBoxes)
 ByPair = dict[tuple[Any, Any], list[Annotation]]  # by image and category, as `_gts` and `_dts` are
 
 NAMES = {"objects": "cocoGt's annotations", "detections": "cocoDt's annotations"}
@@ -31,18 +30,18 @@ class Selection:
 
     truth: Any
     results: Any
-    plan: Plan
+    plan: FrozenParams
 
     @cached_property
-    def batch(self) -> Batch:
+    def batch(self) -> PairedBoxes:
         plan = self.plan
         images, classes = catalog_of(plan.image_ids), catalog_of(plan.category_ids)
         truth = _narrowed(self._columns(self.truth, "objects"), images, classes)
         found = self._columns(self.results, "detections")
-        predictions = _narrowed(found, images, classes, self._bystanders)
-        return Batch(plan, cast(GroundTruth, truth), cast(Predictions, predictions))
+        predictions = _narrowed(found, images, classes, self._unscored_classes)
+        return PairedBoxes(plan, cast(GroundTruth, truth), cast(Predictions, predictions))
 
-    def _bystanders(self, others: Catalog) -> Catalog:
+    def _unscored_classes(self, others: Catalog) -> Catalog:
         """The predicted classes that stay, unscored: they use up an image's cap, or show a wrong numbering."""
         if self.plan.protocol.cap_scope == "image":
             return others
@@ -52,7 +51,7 @@ class Selection:
     def _columns(self, coco: Any, role: Role) -> LabelledBoxes:
         plan, images = self.plan, images_of(coco)
         geometry, records, name = plan.protocol.geometry, None, NAMES[role]
-        has_own_masks = geometry == "mask" and not is_usual(coco, "annToRLE")
+        has_own_masks = plan.protocol.shapes.is_raster and not is_usual(coco, "annToRLE")
         if is_unedited(coco) and not has_own_masks:
             stored = coco._annotations
             if (columns := stored.columns(role, geometry, images, plan.image_ids)) is not None:
@@ -106,20 +105,26 @@ def _positions(indices: Indices, own: Catalog, wanted: Catalog) -> Indices:
     return translate(indices, wanted.locate(own.ids))
 
 
-def _narrowed(side: Side, images: Catalog, classes: Catalog, bystanders: Any = None) -> Side:
+def _narrowed(side: Table, images: Catalog, classes: Catalog, unscored_classes: Any = None) -> Table:
     """The rows of these images and classes, which become the catalogs."""
     image, label = _positions(side.image, side.images, images), _positions(side.label, side.classes, classes)
     has_others = label.min(initial=0) < 0
-    if has_others and bystanders and len(others := bystanders(side.classes.take(classes.locate(side.classes.ids) < 0))):
+    if (
+        has_others
+        and unscored_classes
+        and len(others := unscored_classes(side.classes.take(classes.locate(side.classes.ids) < 0)))
+    ):
         classes = Catalog(id_array([*classes.ids, *others.sorted().ids]))
         label = _positions(side.label, side.classes, classes)
-    columns: dict[str, Any] = {"image": image, "label": label}
+    catalogs: dict[str, Any] = {"images": images, "classes": classes}
     if (has_others or image.min(initial=0) < 0) and not (kept := (image >= 0) & (label >= 0)).all():
-        columns = side.columns_at(kept) | {"image": image[kept], "label": label[kept]}
-    return replace(side, images=images, classes=classes, **columns)
+        return side.take(kept, image=image[kept], label=label[kept], **catalogs)
+    return replace(side, image=image, label=label, **catalogs)
 
 
-def listed_batch(plan: Plan, objects: ByPair, detections: ByPair, ious: Any, images: Mapping[Any, Any]) -> Batch:
+def listed_batch(
+    plan: FrozenParams, objects: ByPair, detections: ByPair, ious: Any, images: Mapping[Any, Any]
+) -> PairedBoxes:
     """From `_gts` and `_dts`, whose keys decide where each annotation belongs. `ious`, if given, are the overlaps."""
     catalogs: dict[str, Any] = {"images": catalog_of(plan.image_ids), "classes": catalog_of(plan.category_ids)}
     image_at, label_at = ({id_: at for at, id_ in enumerate(ids)} for ids in (plan.image_ids, plan.category_ids))
@@ -136,10 +141,10 @@ def listed_batch(plan: Plan, objects: ByPair, detections: ByPair, ious: Any, ima
     if (truth.crowd & ~truth.flagged).any():
         id_ = truth.ids[truth.crowd & ~truth.flagged][0]
         raise InputError(f'The crowd with id {excerpt(id_)} is not marked "ignore" in _gts, which is not supported.')
-    if isinstance(truth.shapes, Keypoints):  # "ignore" has the last word on a pose without keypoints too
+    if truth.shapes.is_blank().any():  # "ignore" has the last word on a pose without keypoints too
         truth = replace(truth, shapes=replace(truth.shapes, blank=np.zeros(len(truth), bool)))
     plan = replace(plan, protocol=_honouring_ignore(plan.protocol))
-    batch = Batch(plan, truth, columns(detections, "detections", "_dts"))
+    batch = PairedBoxes(plan, truth, columns(detections, "detections", "_dts"))
     return batch if ious is None else batch.with_overlaps(ious)
 
 

@@ -6,8 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from deteval.compat.accumulation import UNDEFINED
-
+UNDEFINED = -1
 TITLES = {"precision": "Average Precision  (AP)", "recall": "Average Recall     (AR)"}
 SIZES = ("small", "medium", "large")
 USUAL_CAP, USUAL_KEYPOINT_CAP = 100, 20

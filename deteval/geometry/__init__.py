@@ -1,10 +1,11 @@
-"""Rotated boxes, masks and keypoints. Each supplies an overlap and an area, and nothing else changes."""
+"""The kinds of shape that can be scored. `base.Geometry` is the interface, and each geometry is one module."""
 
+from deteval.geometry.base import GEOMETRIES, Geometry, geometry_named
 from deteval.geometry.keypoints import Keypoints
 from deteval.geometry.masks import Masks
 from deteval.geometry.rotated import RotatedBoxes
-from deteval.geometry.shapes import Shapes
+from deteval.geometry.upright import UprightBoxes
 
-SHAPES: dict[str, type[Shapes]] = {kind.geometry: kind for kind in (RotatedBoxes, Masks, Keypoints)}
+GEOMETRIES.update({geometry.name: geometry for geometry in (UprightBoxes, RotatedBoxes, Masks, Keypoints)})
 
-__all__ = ["SHAPES", "Keypoints", "Masks", "RotatedBoxes", "Shapes"]
+__all__ = ["GEOMETRIES", "Geometry", "Keypoints", "Masks", "RotatedBoxes", "UprightBoxes", "geometry_named"]

@@ -1,8 +1,9 @@
 """Masks, kept as COCO's run-length text and never as bitmaps."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from itertools import groupby
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,71 +12,113 @@ from deteval._kernels.hashing import hash_spans
 from deteval._kernels.mask_writing import MaskWriter
 from deteval._kernels.overlap import Overlap
 from deteval._kernels.run_lengths import MaskOverlap, gather_text, list_strips, survey
-from deteval.columns.boxes import Boxes
-from deteval.errors import InputError, excerpt
-from deteval.geometry.shapes import FAR_FAULT, FARTHEST, Shapes, Where, refuse_first
-from deteval.geometry.spelling import CODED_RUNS, HEIGHT, LENGTH, RUNS, WIDTH, Spelled
-from deteval.system.parallel import run_all, split_groups
+from deteval._system.arrays import Floats, shape_of, to_numpy
+from deteval._system.parallel import run_all, split_groups, thread_count
+from deteval.exceptions import InputError, excerpt
+from deteval.geometry.base import (
+    BOX,
+    MAX_COORDINATE,
+    OUTLINE,
+    ROTATED,
+    SIZE_OPTIONS,
+    TOO_FAR,
+    BuildContext,
+    Geometry,
+    Outline,
+    OverlapRules,
+    RawShapes,
+    ShapeTable,
+)
+from deteval.geometry.batch import PREDICTIONS, BatchArrays
+from deteval.geometry.boxes import Boxes, are_fractions, box_format_of
+from deteval.geometry.raster import (
+    LONGEST_SIDE,
+    Points,
+    are_bitmaps,
+    are_points,
+    array_of_lists,
+    binary_blocks,
+    contours,
+    exact_polygon,
+    from_row,
+)
+from deteval.geometry.records import (
+    ABSENT,
+    CODED_RUNS,
+    HEIGHT,
+    LENGTH,
+    RUNS,
+    WIDTH,
+    RawSegmentation,
+    Where,
+    raise_first,
+)
 
-if TYPE_CHECKING:
-    from deteval.data import GroundTruth, LabelledBoxes, Predictions
-    from deteval.protocol import Protocol
-
-LONGEST_SIDE = 250_000  # pixels; a whole microscope slide has about 100,000
 ROW_OF_WORK = 16  # characters or numbers that take as long as a box does
 SIZE_ADVICE = "A mask's size is its image's [height, width]. Bring masks back to that size before encoding them."
 
 Sizes = NDArray[np.int32]  # (N, 2): height, width
-Spans = NDArray[np.int64]  # (N, 2): first, stop
+Offsets = NDArray[np.int64]  # (N, 2): first, stop
 Text = NDArray[np.uint8]
+
+PIXELS_FOR_A_THREAD = 2**22
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Masks(Shapes):
-    """Mask i is `text[spans[i, 0]:spans[i, 1]]`. Its area is its number of pixels."""
+class Masks(Geometry):
+    """Mask i is `text[offsets[i, 0]:offsets[i, 1]]`. Its area is its number of pixels."""
 
-    geometry = "mask"
+    name, noun, plural, overlap_name, iou_type = "mask", "mask", "masks", "mask IoU", "segm"
+    heading_pattern = r"masks?|segm?|(?<=\d)\(m\)"
+    record_keys, batch_keys = ("segmentation",), ("masks",)
+    drawn_as, stand_ins, stand_in_note = (OUTLINE,), (BOX, ROTATED), "boxes-as-masks"
+    has_parts = is_raster = True
 
+    areas: Floats
     text: Text
-    spans: Spans
+    offsets: Offsets
     sizes: Sizes
 
     @classmethod
-    def from_text(cls, text: Text, spans: Spans, sizes: Sizes, where: Where, threads: int = 1) -> Self:
-        _refuse_odd_sizes(sizes, where)
+    def from_text(cls, text: Text, offsets: Offsets, sizes: Sizes, where: Where, threads: int = 1) -> Self:
+        _check_sizes(sizes, where)
         text = text if len(text) else np.zeros(1, np.uint8)  # a kernel takes its address
-        boxes, areas = np.empty((len(spans), 4)), np.empty(len(spans))
-        tasks = _tasks(spans, threads)
-        run_all(lambda rows: survey(text, spans[rows], sizes[rows], boxes[rows], areas[rows]), tasks, threads, "Masks")
-        refuse_first(areas < 0, where, lambda row: _corrupt(sizes[row]))
-        return cls(Boxes(boxes), areas, text, spans, sizes)
+        boxes, areas = np.empty((len(offsets), 4)), np.empty(len(offsets))
+        tasks = _tasks(offsets, threads)
+        run_all(
+            lambda rows: survey(text, offsets[rows], sizes[rows], boxes[rows], areas[rows]), tasks, threads, "Masks"
+        )
+        raise_first(areas < 0, where, lambda row: _corrupt(sizes[row]))
+        return cls(Boxes(boxes), areas, text, offsets, sizes)
 
     @classmethod
-    def from_spelled(cls, spelled: Spelled, image_sizes: NDArray[np.float64], where: Where, threads: int = 1) -> Self:
+    def from_segmentation(
+        cls, raw: RawSegmentation, image_sizes: NDArray[np.float64], where: Where, threads: int = 1
+    ) -> Self:
         """From polygons and run lengths. `image_sizes` is each row's width and height, or NaN where it is unknown."""
-        forms, spans, text = spelled.forms, spelled.spans(), spelled.characters
-        sizes = _sizes(spelled, image_sizes, where)
+        forms, offsets, text = raw.forms, raw.offsets(), raw.characters
+        sizes = _sizes(raw, image_sizes, where)
         if (forms != CODED_RUNS).any():
-            _refuse_odd_sizes(sizes, where)
-            _refuse_odd_numbers(spelled, where)
+            _check_sizes(sizes, where)
+            _check_numbers(raw, where)
             parts = [(text, np.empty(0, np.int64))]
             polygons, runs = np.flatnonzero(forms < RUNS), np.flatnonzero(forms == RUNS)
-            parts += _draw_polygons(spelled.numbers, spans[polygons], sizes[polygons], polygons, where, threads)
-            parts.append(_written(len(runs), 0, lambda out, ends: out.add_runs(spelled.numbers, spans[runs], ends)))
-            text, spans[np.concatenate([polygons, runs])] = _joined(parts)
-        return cls.from_text(text, spans, sizes, where, threads)
+            parts += _draw_polygons(raw.numbers, offsets[polygons], sizes[polygons], polygons, where, threads)
+            parts.append(_written(len(runs), 0, lambda out, ends: out.add_runs(raw.numbers, offsets[runs], ends)))
+            text, offsets[np.concatenate([polygons, runs])] = _joined(parts)
+        return cls.from_text(text, offsets, sizes, where, threads)
 
     @classmethod
-    def from_bitmaps(cls, bitmaps: NDArray[np.bool_ | np.uint8], where: Where) -> Self:
-        """From an (N, height, width) array, in which anything but 0 belongs to the mask."""
-        return cls.from_bitmap_blocks([bitmaps], bitmaps.shape, where)
-
-    @classmethod
-    def from_bitmap_blocks(cls, blocks: Iterable[NDArray[Any]], shape: tuple[int, ...], where: Where) -> Self:
-        """The same from slices of such an array, which is of this shape and need never exist as a whole."""
-        count, height, width = shape
+    def from_bitmaps(cls, bitmaps: Any, where: Where) -> Self:
+        """From an (N, height, width) or (N, 1, height, width) array or tensor, or from a list of such masks."""
+        if not hasattr(bitmaps, "shape"):
+            each = [
+                mask if hasattr(mask, "shape") else array_of_lists(mask, where(row)) for row, mask in enumerate(bitmaps)
+            ]
+            return cls.concat([cls.from_bitmaps(mask[None], from_row(where, row)) for row, mask in enumerate(each)])
+        blocks, (count, height, width) = binary_blocks(bitmaps, where)
         sizes = np.tile(np.array([height, width], np.int32), (count, 1))
-        _refuse_odd_sizes(sizes, where)
+        _check_sizes(sizes, where)
         writer, ends, first = MaskWriter(width), np.zeros(count, np.int64), 0
         try:
             for block in blocks:
@@ -86,66 +129,109 @@ class Masks(Shapes):
             raise InputError(f"{where(0)} has a mask that is too intricate: {limit}.") from None
         return cls.from_text(*_joined([(writer.text(), ends)]), sizes, where)
 
-    def strips(self, row: int) -> Spans:
+    @classmethod
+    def build(cls, raw: RawShapes, context: BuildContext) -> Self:
+        values = raw.values if isinstance(raw.values, RawSegmentation) else RawSegmentation.of([])
+        sizes = context.image_sizes()
+        if box_format_of(raw.box_format).is_normalised:  # such polygons are flat lists, so they are scaled in place
+            with np.errstate(over="ignore"):
+                values.numbers.reshape(-1, 2)[:] *= sizes.repeat(values.cells[:, LENGTH] // 2, axis=0)
+        masks = cls.from_segmentation(values, sizes, raw.where, context.threads)
+        if masks.areas.max(initial=0) <= 1 and not box_format_of(raw.box_format).is_normalised:
+            _check_not_fractions(values, raw.where)
+        return masks
+
+    @classmethod
+    def from_batch(cls, batch: BatchArrays) -> tuple[Self, dict[str, Floats]]:
+        filled = [index for index, count in enumerate(batch.counts) if count]
+        parts: list[Any] = []
+        for form, neighbours in groupby(filled, lambda index: _batch_form(batch.rows[index])):
+            indices = list(neighbours)
+            if form == "bitmaps":
+                pixels = sum(batch.counts[index] * int(np.prod(shape_of(batch.rows[index][0]))) for index in indices)
+                threads = min(thread_count(batch.options.threads), pixels // PIXELS_FOR_A_THREAD + 1)
+                parts += run_all(
+                    lambda index: cls.from_bitmaps(batch.rows[index], batch.where(index)), indices, threads
+                )
+            elif form == "coded":
+                parts += [batch.rows[index] for index in indices]
+            else:
+                parts.append(_from_segmentations(batch, indices))
+        parts = parts or [_from_segmentations(batch, [])]
+        return parts[0] if len(parts) == 1 else cls.concat(parts), batch.packed_beside_shapes()
+
+    def image_sizes(self) -> Floats:
+        return self.sizes[:, ::-1].astype(np.float64)
+
+    def outlines(self, rows: NDArray[Any], rules: OverlapRules, cells: int, is_truth: bool) -> list[Outline]:
+        def rings(row: int) -> list[Floats]:
+            return (
+                contours(self.strips(row), int(self.sizes[row, 0]), self.boxes.values[row], cells)
+                if self.areas[row]
+                else []
+            )
+
+        return [
+            Outline(box, lines=rings(row), is_filled=True)
+            for box, row in zip(self.boxes.take(rows).corners(), rows, strict=True)
+        ]
+
+    def polygons(self) -> list[Points]:
+        """One polygon for each mask, which fills exactly the same pixels again."""
+        return [exact_polygon(self.strips(row), height) for row, height in enumerate(self.sizes[:, 0].tolist())]
+
+    def strips(self, row: int) -> Offsets:
         """The runs of pixels inside one mask, which are counted column by column."""
-        return np.asarray(list_strips(self.text, *self.spans[row]))
+        return np.asarray(list_strips(self.text, *self.offsets[row]))
 
     def take(self, rows: NDArray[Any]) -> Self:
-        columns = {name: getattr(self, name)[rows] for name in ("areas", "spans", "sizes")}
+        columns = {name: getattr(self, name)[rows] for name in ("areas", "offsets", "sizes")}
         return replace(self, boxes=self.boxes.take(rows), **columns)
 
     @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        text, spans = _joined([gather_text(part.text, part.spans) for part in parts])
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        text, offsets = _joined([gather_text(part.text, part.offsets) for part in parts])
         boxes = Boxes(np.concatenate([part.boxes.values for part in parts]))
         areas, sizes = np.concatenate([part.areas for part in parts]), np.concatenate([part.sizes for part in parts])
-        return cls(boxes, areas, text, spans, sizes)
+        return cls(boxes, areas, text, offsets, sizes)
 
     def hashes(self) -> NDArray[np.uint64]:
-        return hash_spans(self.text, self.spans)
+        return hash_spans(self.text, self.offsets)
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        text, ends = gather_text(self.text, self.spans)
+        text, ends = gather_text(self.text, self.offsets)
         return {"text": text, "ends": ends, "sizes": self.sizes}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, NDArray[Any]], where: Where) -> Self:
+    def from_arrays(cls, boxes: Boxes, arrays: Mapping[str, NDArray[Any]], where: Where) -> Self:
         text, ends = arrays["text"].astype(np.uint8).ravel(), arrays["ends"].astype(np.int64).ravel()
-        refuse_first((ends < np.append(0, ends)[:-1]) | (ends > len(text)), where, lambda _: "is damaged.")
+        raise_first((ends < np.append(0, ends)[:-1]) | (ends > len(text)), where, lambda _: "is damaged.")
         return cls.from_text(*_joined([(text, ends)]), arrays["sizes"].astype(np.int32).reshape(len(ends), 2), where)
 
-    def to_coco(self) -> dict[str, list[Any]]:
+    def to_records(self) -> dict[str, list[Any]]:
         text = self.text.data
-        codes = [str(text[first:stop], "ascii") for first, stop in self.spans.tolist()]
+        codes = [str(text[first:stop], "ascii") for first, stop in self.offsets.tolist()]
         return {"segmentation": [{"size": s, "counts": c} for s, c in zip(self.sizes.tolist(), codes, strict=True)]}
 
     @staticmethod
-    def overlap(truth: "GroundTruth", predictions: "Predictions", protocol: "Protocol", least: float) -> Overlap:
+    def overlap(truth: ShapeTable, predictions: ShapeTable, rules: OverlapRules, least: float) -> Overlap:
         """Runs are comparable only between masks of one size."""
-        of_image = np.zeros(len(truth.images), np.int64)
-        for side in predictions, truth:
-            of_image[side.image] = _packed_sizes(side)
-        for side in truth, predictions:
-            if (is_other := of_image[side.image] != _packed_sizes(side)).any():
+        sizes = [side.shapes.sizes.view(np.int64).ravel() for side in (truth, predictions)]  # as one number each
+        of_image = np.zeros(max(truth.image.max(initial=0), predictions.image.max(initial=0)) + 1, np.int64)
+        of_image[predictions.image], of_image[truth.image] = sizes[1], sizes[0]
+        for side, own in zip((truth, predictions), sizes, strict=True):
+            if (is_other := of_image[side.image] != own).any():
                 row = int(is_other.argmax())
-                own, other = (
-                    np.array([_packed_sizes(side)[row], of_image[side.image[row]]]).view(np.int32).reshape(2, 2)
-                )
+                size, other = np.array([own[row], of_image[side.image[row]]]).view(np.int32).reshape(2, 2).tolist()
                 raise InputError(
-                    f"{side.source}, record {side.record_numbers()[row]:,}: the mask has the size {own.tolist()}, but "
-                    f"another of image {excerpt(truth.images.ids[side.image[row]])} has {other.tolist()}.\n"
-                    + SIZE_ADVICE
+                    f"{side.place(row)}: the mask has the size {size}, but another of image "
+                    f"{excerpt(side.image_id(row))} has {other}.\n{SIZE_ADVICE}"
                 )
         return MaskOverlap(predictions, truth, least)
 
 
-def _packed_sizes(side: "LabelledBoxes") -> NDArray[np.int64]:
-    assert isinstance(side.shapes, Masks)
-    return side.shapes.sizes.view(np.int64).ravel()
-
-
-def _tasks(spans: Spans, threads: int) -> list[slice]:
-    work = np.concatenate([[0], (spans[:, 1] - spans[:, 0]).cumsum()])
+def _tasks(offsets: Offsets, threads: int) -> list[slice]:
+    work = np.concatenate([[0], (offsets[:, 1] - offsets[:, 0]).cumsum()])
     return split_groups(work // ROW_OF_WORK, threads)
 
 
@@ -156,34 +242,34 @@ def _written(count: int, widest: int, write: Callable[[MaskWriter, Any], None]) 
     return writer.text(), ends
 
 
-def _joined(parts: Sequence[tuple[Text, NDArray[np.int64]]]) -> tuple[Text, Spans]:
-    spans, offset = [], 0
+def _joined(parts: Sequence[tuple[Text, NDArray[np.int64]]]) -> tuple[Text, Offsets]:
+    offsets, offset = [], 0
     for text, ends in parts:
-        spans.append(offset + np.column_stack([ends - np.diff(ends, prepend=0), ends]))
+        offsets.append(offset + np.column_stack([ends - np.diff(ends, prepend=0), ends]))
         offset += len(text)
-    return np.concatenate([*(text for text, _ in parts), np.zeros(1, np.uint8)]), np.concatenate(spans)
+    return np.concatenate([*(text for text, _ in parts), np.zeros(1, np.uint8)]), np.concatenate(offsets)
 
 
 def _draw_polygons(
-    numbers: NDArray[np.float64], spans: Spans, sizes: Sizes, rows: NDArray[np.intp], where: Where, threads: int
+    numbers: NDArray[np.float64], offsets: Offsets, sizes: Sizes, rows: NDArray[np.intp], where: Where, threads: int
 ) -> list[tuple[Text, NDArray[np.int64]]]:
     def draw(task: slice) -> tuple[Text, NDArray[np.int64]]:
         writer, ends = MaskWriter(sizes[task, 1].max()), np.full(task.stop - task.start, -1)
         try:
-            writer.add_polygons(numbers, spans[task], sizes[task], ends)
+            writer.add_polygons(numbers, offsets[task], sizes[task], ends)
         except OverflowError as limit:
             raise InputError(f"{where(rows[task][ends < 0][0])} is too intricate: {limit}.") from None
         return writer.text(), ends
 
-    return run_all(draw, _tasks(spans * ROW_OF_WORK // 4, threads), threads, "Drawing polygons")
+    return run_all(draw, _tasks(offsets * ROW_OF_WORK // 4, threads), threads, "Drawing polygons")
 
 
-def _sizes(spelled: Spelled, image_sizes: NDArray[np.float64], where: Where) -> Sizes:
+def _sizes(raw: RawSegmentation, image_sizes: NDArray[np.float64], where: Where) -> Sizes:
     """Run lengths say their size, which must be their image's. A polygon takes its image's."""
-    sizes = np.ascontiguousarray(spelled.cells[:, HEIGHT : WIDTH + 1])
+    sizes = np.ascontiguousarray(raw.cells[:, HEIGHT : WIDTH + 1])
     widths, heights = image_sizes.T
-    is_polygon, is_known = spelled.forms < RUNS, ~np.isnan(widths)
-    refuse_first(
+    is_polygon, is_known = raw.forms < RUNS, ~np.isnan(widths)
+    raise_first(
         ((sizes[:, 0] != heights) | (sizes[:, 1] != widths)) & is_known & ~is_polygon,
         where,
         lambda row: (
@@ -191,48 +277,53 @@ def _sizes(spelled: Spelled, image_sizes: NDArray[np.float64], where: Where) -> 
             + SIZE_ADVICE
         ),
     )
-    refuse_first(
+    raise_first(
         is_polygon & ~is_known,
         where,
-        lambda _: 'is a polygon, but its image has no "width" and "height" to draw it in. Add them to the truth.',
+        lambda _: (
+            'is a polygon, but its image has no "width" and "height" to draw it in.\n'
+            f"Add them to the truth, or pass {SIZE_OPTIONS}."
+        ),
     )
     sizes[is_polygon] = np.minimum(image_sizes[is_polygon, ::-1], LONGEST_SIDE + 1)
     return sizes
 
 
-def _refuse_odd_sizes(sizes: Sizes, where: Where) -> None:
+def _check_sizes(sizes: Sizes, where: Where) -> None:
     if not 1 <= sizes.min(initial=1) <= sizes.max(initial=1) <= LONGEST_SIDE:
         is_odd = ((sizes < 1) | (sizes > LONGEST_SIDE)).any(axis=1)
-        refuse_first(is_odd, where, lambda _: f"has a side outside the limits of 1 and {LONGEST_SIDE:,} pixels.")
+        raise_first(is_odd, where, lambda _: f"has a side outside the limits of 1 and {LONGEST_SIDE:,} pixels.")
 
 
-def _refuse_odd_numbers(spelled: Spelled, where: Where) -> None:
-    numbers, forms, spans = spelled.numbers, spelled.forms, spelled.spans()
+def _check_numbers(raw: RawSegmentation, where: Where) -> None:
+    numbers, forms, offsets = raw.numbers, raw.forms, raw.offsets()
 
     def having(places: NDArray[np.intp]) -> NDArray[np.bool_]:
-        return np.bincount(spelled.rows_of(places), minlength=len(forms)) > 0
+        return np.bincount(raw.rows_of(places), minlength=len(forms)) > 0
 
-    is_polygon, counts = forms < RUNS, spelled.counts()
-    refuse_first(
+    is_polygon, counts = forms < RUNS, raw.counts()
+    raise_first(
         is_polygon & (counts == 0),
         where,
         lambda _: "is empty. Give every record a mask, or score the boxes with --geometry box.",
     )
     ring_ends = np.flatnonzero(np.isnan(numbers))
-    ring_starts = np.maximum(np.append(0, ring_ends[:-1] + 1), spans[spelled.rows_of(ring_ends), 0])
+    ring_starts = np.maximum(np.append(0, ring_ends[:-1] + 1), offsets[raw.rows_of(ring_ends), 0])
     is_odd = having(ring_ends[(ring_ends - ring_starts) % 2 == 1]) | (is_polygon & (counts % 2 == 1))
-    refuse_first(is_odd, where, lambda _: "has a polygon with an odd count of numbers; give [x, y, x, y, ...].")
-    rings = np.bincount(spelled.rows_of(ring_ends), minlength=len(forms))
+    raise_first(is_odd, where, lambda _: "has a polygon with an odd count of numbers; give [x, y, x, y, ...].")
+    rings = np.bincount(raw.rows_of(ring_ends), minlength=len(forms))
     are_points = (rings > 2) & ~having(ring_ends[ring_ends - ring_starts != 2])
-    refuse_first(are_points, where, lambda _: "is a list of points, each read as a polygon. Give [[x, y, x, y, ...]].")
-    refuse_first(
-        having(np.flatnonzero((numbers > FARTHEST) | (numbers < -FARTHEST))) & is_polygon, where, lambda _: FAR_FAULT
+    raise_first(are_points, where, lambda _: "is a list of points, each read as a polygon. Give [[x, y, x, y, ...]].")
+    raise_first(
+        having(np.flatnonzero((numbers > MAX_COORDINATE) | (numbers < -MAX_COORDINATE))) & is_polygon,
+        where,
+        lambda _: TOO_FAR,
     )
     if (forms == RUNS).any():
-        places = np.flatnonzero((forms == RUNS).repeat(spelled.cells[:, LENGTH] * (forms != CODED_RUNS)))
+        places = np.flatnonzero((forms == RUNS).repeat(raw.cells[:, LENGTH] * (forms != CODED_RUNS)))
         runs = numbers[places]
         is_odd = having(places[(runs < 0) | (runs > LONGEST_SIDE**2) | (runs != np.floor(runs))])
-        refuse_first(is_odd, where, lambda row: _corrupt(spelled.cells[row, HEIGHT : WIDTH + 1]))
+        raise_first(is_odd, where, lambda row: _corrupt(raw.cells[row, HEIGHT : WIDTH + 1]))
 
 
 def _corrupt(size: NDArray[np.int32]) -> str:
@@ -240,3 +331,37 @@ def _corrupt(size: NDArray[np.int32]) -> str:
         f"is corrupt: its run lengths do not fill an image of the size {size.tolist()}.\n"
         "Encode it again with pycocotools.mask.encode, and write its bytes with .decode(), not str()."
     )
+
+
+def _check_not_fractions(raw: RawSegmentation, where: Where) -> None:
+    """Polygons in fractions of their images would all be drawn within the first pixel."""
+    points = raw.numbers[~np.isnan(raw.numbers)]
+    if (points % 1).any() and are_fractions(points):
+        raise_first(raw.forms < RUNS, where, lambda _: "holds fractions of the image. Give polygons in pixels.")
+
+
+def _batch_form(masks: Any) -> str:
+    return "coded" if isinstance(masks, Masks) else "bitmaps" if are_bitmaps(masks) else "segmentations"
+
+
+def _from_segmentations(batch: BatchArrays, indices: list[int]) -> Masks:
+    """From the run lengths and polygons of neighbouring images."""
+
+    def flat(mask: Any) -> Any:
+        if type(mask) is dict or not are_points(mask):
+            return mask
+        is_empty = batch.role == PREDICTIONS and not len(mask)  # a model's mask may have no pixel, and so no outline
+        return [0, 0] if is_empty else to_numpy(mask).ravel()
+
+    for index in indices:
+        if isinstance(batch.rows[index], str | bytes | Mapping):
+            raise batch.error(index, '"masks" must be an array, or a list with a mask for each object.')
+    where = batch.where(*indices[:1])
+    raw = RawSegmentation.checked((flat(mask) for index in indices for mask in batch.rows[index]), where)
+    raise_first(raw.forms == ABSENT, where, lambda _: "is None. Give every object a mask.")
+    sizes = np.full((len(raw.forms), 2), np.nan)
+    if (is_polygon := raw.forms < RUNS).any():
+        sizes[is_polygon] = batch.image_sizes()[indices].repeat(np.take(batch.counts, indices), axis=0)[is_polygon]
+        fault = 'is a polygon, which is drawn in its image. Give each image an "orig_size": height, width.'
+        raise_first(is_polygon & np.isnan(sizes[:, 0]), where, lambda _: fault)
+    return Masks.from_segmentation(raw, sizes, where)

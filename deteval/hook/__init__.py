@@ -1,1 +1,1 @@
-"""The training-loop hook: batches in, a match table kept, a `Result` out."""
+"""The training-loop hook: `Evaluator` takes batches, keeps a match table, and gives a `Result`."""

@@ -1,32 +1,26 @@
-"""The forms in which detectors and data loaders hand over a batch, each brought to a dictionary an image."""
+"""The forms in which detectors and data loaders hand over a batch, each brought to a dictionary for each image."""
 
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from itertools import compress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from deteval.errors import InputError, excerpt
-from deteval.hook.arrays import concatenated, shape_of, to_numpy
-from deteval.hook.result_objects import from_result_object
-from deteval.system.tensors import is_tensor
+from deteval._system.arrays import concatenated, is_tensor, shape_of, to_numpy
+from deteval.exceptions import InputError, excerpt
+from deteval.geometry.base import Geometry
+from deteval.geometry.batch import FORMS, PADDED, Image, is_padding
 
-Image = Mapping[str, Any]
-
-PREDICTIONS, TARGETS = "predictions", "targets"
 COUNT_KEYS = {"counts", "num_detections", "num_boxes"}
 BOX_KEYS = {"boxes", "scores", "labels", "class_labels", "area", "iscrowd", "is_crowd", "ignore", "difficult"}
-SHAPE_KEYS = {"box": set(), "rotated": set(), "mask": {"masks"}, "keypoints": {"keypoints", "num_keypoints"}}
 IMAGE_KEYS = {"image_id", "orig_size"}
-PADDED = (
-    "hold boxes of four zeros or four -1, as padding does, and those would be scored.\n"
-    'Leave them out, or give one dictionary of arrays with "counts", the number of real boxes in each image.'
-)
-FORMS = 'Give a list with a dictionary of "boxes", "labels" (and for predictions "scores") for each image.'
+
+RESIZED_TOGETHER = 2**24  # pixels, which pass through float32
 
 
-def split_images(batch: Any, role: str, geometry: str) -> Sequence[Image]:
+def split_images(batch: Any, role: str, geometry: type[Geometry]) -> Sequence[Image]:
     """A dictionary for each image. Under "boxes" it may hold packed rows, and under "box_format" their layout."""
     if batch is None:
         raise InputError(f"The {role} are None.\n{FORMS}")
@@ -36,29 +30,12 @@ def split_images(batch: Any, role: str, geometry: str) -> Sequence[Image]:
     return _unstacked(whole, role, geometry) if _has_image_axis(whole) else [_one_image(batch, role, geometry)]
 
 
-def image_sizes(found: Sequence[Image], wanted: Sequence[Image]) -> NDArray[np.float64]:
+def batch_image_sizes(found: Sequence[Image], wanted: Sequence[Image]) -> NDArray[np.float64]:
     """Each image's width and height, or NaN. Frameworks give "orig_size" with the height first."""
     given = [target.get("orig_size", own.get("orig_size")) for own, target in zip(found, wanted, strict=True)]
     if not given or any(np.shape(size) not in ((2,), (3,)) for size in given):
         return np.full((len(given), 2), np.nan)
     return concatenated([size[:2] for size in given]).reshape(-1, 2)[:, ::-1].astype(np.float64)
-
-
-def other_geometries(image: Image, role: str, chosen: str) -> str:
-    """What to pass for an image that lacks the chosen geometry, or nothing."""
-    packed = 0 if {"labels", "class_labels"} & image.keys() else 1 + (role == PREDICTIONS)
-    row = shape_of(image.get("boxes"))[1:]
-    has = {
-        "box": ("upright boxes", row == (4 + packed,)),
-        "rotated": ("rotated boxes", row in ((5 + packed,), (8 + packed,), (4, 2))),
-        "mask": ('"masks"', image.get("masks") is not None),
-        "keypoints": ('"keypoints"', image.get("keypoints") is not None),
-    }
-    return " ".join(
-        f'To score {what}, make the Evaluator with geometry="{geometry}".'
-        for geometry, (what, is_there) in has.items()
-        if is_there and geometry != chosen
-    )
 
 
 def _has_image_axis(batch: Image) -> bool:
@@ -70,10 +47,10 @@ def _has_image_axis(batch: Image) -> bool:
     return is_empty_first or (len(shape) >= 3 and shape[1:] != (4, 2))  # (N, 4, 2) are one image's corners
 
 
-def _one_image(image: Any, role: str, geometry: str) -> Image:
+def _one_image(image: Any, role: str, geometry: type[Geometry]) -> Image:
     if isinstance(image, Mapping):
         return image or {"boxes": ()}
-    if (result := from_result_object(image, geometry)) is not None:
+    if (result := _from_result_object(image, geometry)) is not None:
         return result
     if image is None:  # as some non-maximum suppressions return for an empty image
         return {"boxes": ()}
@@ -82,9 +59,9 @@ def _one_image(image: Any, role: str, geometry: str) -> Image:
     raise InputError(f"Cannot read the {role} of an image from {excerpt(image)}.\n{FORMS}")
 
 
-def _unstacked(batch: Image, role: str, geometry: str) -> Sequence[Image]:
+def _unstacked(batch: Image, role: str, geometry: type[Geometry]) -> Sequence[Image]:
     """From one dictionary whose values have a row for each image, padded or not."""
-    per_object = BOX_KEYS | SHAPE_KEYS[geometry]
+    per_object = BOX_KEYS | set(geometry.batch_keys)
     arrays = {key: batch[key] for key in batch.keys() & (per_object | IMAGE_KEYS) if batch[key] is not None}
     arrays |= {key: to_numpy(value) for key, value in arrays.items() if is_tensor(value) and key != "masks"}
     first = next(key for key in ("boxes", "labels", "class_labels") if key in arrays)
@@ -142,5 +119,52 @@ def _real_slots(batch: Image, slots: list[int], role: str) -> list[NDArray[np.bo
     return None
 
 
-def is_padding(rows: NDArray[Any]) -> NDArray[np.bool_]:
-    return np.asarray((rows[:, :4] == 0).all(axis=1) | (rows[:, :4] == -1).all(axis=1))
+def _from_result_object(result: Any, geometry: type[Geometry]) -> dict[str, Any] | None:
+    """None if it is no such object. One without the chosen geometry keeps what it has, for the message."""
+    if hasattr(result, "xyxy") and hasattr(result, "class_id"):
+        return _from_detections(result, geometry)
+    if hasattr(result, "xy") and hasattr(result, "class_id"):
+        return _from_key_points(result)
+    if hasattr(result, "boxes") and hasattr(result, "orig_shape"):
+        return _from_ultralytics(result, geometry) | {"path": result.path, "orig_size": result.orig_shape}
+    return None
+
+
+def _from_detections(found: Any, geometry: type[Geometry]) -> dict[str, Any]:
+    image = {"boxes": found.xyxy, "scores": found.confidence, "labels": found.class_id, "box_format": "xyxy"}
+    if geometry.takes_angles:
+        image["boxes"] = found.data.get("xyxyxyxy", found.xyxy)
+    if not geometry.needs_only_boxes and found.mask is not None:
+        image["masks"] = found.mask.to_coco_rle() if hasattr(found.mask, "to_coco_rle") else found.mask
+    return image
+
+
+def _from_key_points(found: Any) -> dict[str, Any]:
+    visible = getattr(found, "visible", None)
+    return {
+        "keypoints": found.xy if visible is None else np.dstack([found.xy, visible]),
+        "scores": getattr(found, "detection_confidence", None),
+        "labels": found.class_id,
+    }
+
+
+def _from_ultralytics(result: Any, geometry: type[Geometry]) -> dict[str, Any]:
+    if (rotated := getattr(result, "obb", None)) is not None:
+        return {"boxes": rotated.xywhr, "scores": rotated.conf, "labels": rotated.cls, "angles": "radians"}
+    if (boxes := result.boxes) is None:  # a classifier's
+        return {}
+    image = {"boxes": boxes.xyxy, "scores": boxes.conf, "labels": boxes.cls, "box_format": "xyxy"}
+    if not geometry.needs_only_boxes and result.keypoints is not None and len(boxes):
+        image["keypoints"] = result.keypoints.data
+    if not geometry.needs_only_boxes and result.masks is not None:
+        image["masks"] = _at_original_size(result.masks.data, tuple(result.orig_shape))
+    return image
+
+
+def _at_original_size(masks: Any, size: tuple[int, ...]) -> Any:
+    """Unless the model ran with `retina_masks`, its masks are those of the letterboxed image."""
+    if tuple(masks.shape[1:]) == size or not len(masks):
+        return masks
+    torch, operations = import_module("torch"), import_module("ultralytics.utils.ops")
+    blocks = torch.as_tensor(masks).split(RESIZED_TOGETHER // (size[0] * size[1]) + 1)
+    return torch.cat([operations.scale_masks(block[None], size)[0] > 0.5 for block in blocks])

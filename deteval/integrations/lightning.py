@@ -4,12 +4,13 @@ import copy
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, Unpack
 
-from deteval.errors import InputError, excerpt
+from deteval.engine.result import Result
+from deteval.exceptions import InputError, excerpt
 from deteval.hook.evaluator import Evaluator
 from deteval.integrations.torch import HeldError, gather
-from deteval.result import Result
+from deteval.loaders.options import CallbackOptions
 
 # Lightning is published under two names, and a Trainer takes only the callbacks of its own. Ours is one of each.
 _PACKAGES = [name for name in ("lightning", "pytorch_lightning") if find_spec(name)] or ["lightning"]
@@ -54,7 +55,7 @@ class DetectionMetrics(Callback):
         *,
         extract: Callable[[Any, Any], tuple[Any, Any]] = predictions_and_targets,
         per_class: bool = False,
-        **options: Any,
+        **options: Unpack[CallbackOptions],
     ) -> None:
         self.extract, self.per_class = extract, per_class
         self.results: list[Result] = []

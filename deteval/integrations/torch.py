@@ -1,16 +1,18 @@
 """Put the evaluators of all `torch.distributed` ranks together. Outside a process group, all of it is a no-op."""
 
 import copy
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 
-from deteval.errors import InputError
+from deteval.exceptions import InputError
 from deteval.hook.evaluator import Evaluator
-from deteval.hook.padding import without_padding
+from deteval.hook.state import Kept, decode, encode
 
 
 class RankError(RuntimeError):
@@ -97,3 +99,38 @@ def _all_gather(value: Any, group: Any) -> list[Any]:
     with on_own_device, torch.inference_mode(False):  # gloo's threads cannot write to inference tensors
         dist.all_gather_object(values, value, group)
     return values
+
+
+def without_padding(states: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The states of all ranks, in order, without the images that were repeated to even them out."""
+    if any(state["has_ids"] is not False for state in states):
+        return states
+    parts, protocols = zip(*map(decode, states), strict=True)
+    first_padded = len(states) - _repeats(parts)
+    return states[:first_padded] + [
+        state | encode(part.take_images(np.arange(len(part.images) - 1)), protocol)
+        for state, part, protocol in list(zip(states, parts, protocols, strict=True))[first_padded:]
+    ]
+
+
+def _repeats(parts: tuple[Kept, ...]) -> int:
+    """A sampler deals the images to the ranks in turn, and fills the last round with those that it dealt first.
+
+    Images may be alike by chance, so a repeat also needs a witness: objects, or else detections, that no image has
+    but the one repeated.
+    """
+    if len({len(part.images) for part in parts}) > 1:
+        return 0
+    by_rank = [np.column_stack([part.digests, *(counts > 0 for counts in part.counts())]) for part in parts]
+    dealt = np.stack(by_rank, axis=1).reshape(-1, 4).tolist()
+    truths = [truth for _, truth, _, _ in dealt]
+    marks = [
+        ("objects", truth) if has_objects else ("detections", predictions) if has_detections else None
+        for predictions, truth, has_detections, has_objects in dealt
+    ]
+    for count in range(len(parts) - 1, 0, -1):
+        if truths[-count:] == truths[:count]:
+            uses = Counter(marks[:-count])
+            if any(mark and mark == own and uses[mark] == 1 for mark, own in zip(marks[-count:], marks, strict=False)):
+                return count
+    return 0

@@ -9,23 +9,23 @@ import numpy as np
 import torch
 from torchmetrics import Metric
 
-from deteval import metrics
-from deteval.columns.ordering import rank_rows
-from deteval.errors import InputError, excerpt, unknown_choice
+from deteval._system.arrays import concatenated, to_numpy
+from deteval.engine import metrics
+from deteval.engine.matching import REGION, object_traits, overlap_of
+from deteval.engine.ordering import rank_rows
+from deteval.engine.result import Result
+from deteval.exceptions import InputError, excerpt, unknown_choice
 from deteval.geometry import Masks
-from deteval.hook.arrays import concatenated, to_numpy
+from deteval.geometry.batch import PREDICTIONS, TARGETS
+from deteval.geometry.boxes import to_boxes
+from deteval.hook.batch import coded_by_image
 from deteval.hook.evaluator import Evaluator
-from deteval.hook.geometries import coded_by_image
-from deteval.hook.splitting import PREDICTIONS, TARGETS
 from deteval.integrations.torch import gather
-from deteval.loaders.common.box_formats import to_boxes
-from deteval.matching import REGION, object_traits, overlap_of
-from deteval.result import Result
 
 Images = Sequence[Mapping[str, Any]]
 
 UNDEFINED = -1.0
-GEOMETRIES = {"bbox": "box", "segm": "mask"}
+IOU_TYPES = {"bbox": "box", "segm": "mask"}
 CHOICES = {
     "box_format": ("xyxy", "xywh", "cxcywh"),
     "average": ("macro", "micro"),
@@ -61,8 +61,8 @@ class MeanAveragePrecision(Metric):
                 raise unknown_choice(name, value, CHOICES[name])
         self.iou_type = tuple(iou_type) if isinstance(iou_type, list | tuple) and iou_type else (iou_type,)
         for kind in self.iou_type:
-            if not isinstance(kind, str) or kind not in GEOMETRIES:
-                raise unknown_choice("iou_type", kind, GEOMETRIES)
+            if not isinstance(kind, str) or kind not in IOU_TYPES:
+                raise unknown_choice("iou_type", kind, IOU_TYPES)
         if self.dist_sync_fn is not None:
             raise InputError("dist_sync_fn is not supported: ranks are gathered by torch.distributed. Leave it out.")
         if max_detection_thresholds is not None and len(max_detection_thresholds) != 3:
@@ -75,7 +75,7 @@ class MeanAveragePrecision(Metric):
         rules = {name: value for name, value in rules.items() if value}
         rules["caps"] = sorted(set(self.max_detection_thresholds))
         self._blanks = [
-            Evaluator(geometry=GEOMETRIES[str(kind)], box_format=box_format, keep_boxes=extended_summary, **rules)
+            Evaluator(geometry=IOU_TYPES[str(kind)], box_format=box_format, keep_boxes=extended_summary, **rules)
             for kind in self.iou_type
         ]
         self.iou_thresholds = list(self._blanks[0].protocol.iou_thresholds)
@@ -152,7 +152,7 @@ class MeanAveragePrecision(Metric):
         if isinstance(masks := target.get("masks"), Masks):
             own = masks.areas
         else:
-            own = to_boxes(to_numpy(target["boxes"]).reshape(-1, 4), self.box_format).areas()
+            own = to_boxes(to_numpy(target["boxes"]).reshape(-1, 4), self.box_format).areas
         given = to_numpy(target.get("area", own))
         return {**target, "area": np.where(given <= 0, own, given)} if given.shape == own.shape else target
 

@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
-from deteval.errors import InputError
+from deteval.engine.result import Result
+from deteval.exceptions import InputError
+from deteval.geometry.batch import PREDICTIONS
+from deteval.hook.batch import coded_by_image, read_ids
 from deteval.hook.evaluator import Evaluator
-from deteval.hook.geometries import coded_by_image
-from deteval.hook.sides import read_ids
-from deteval.hook.splitting import PREDICTIONS
 from deteval.integrations.torch import HeldError, gather, is_distributed
-from deteval.result import Result
+from deteval.loaders.options import CallbackOptions
 
 PADDING = -100  # the Trainer's own
 MASKS_RESIZED_TOGETHER = 16
@@ -35,15 +35,17 @@ class DetectionMetrics:
         result: The last evaluation's `Result`.
     """
 
-    def __init__(self, image_processor: Any, *, per_class: bool = False, **options: Any) -> None:
+    def __init__(self, image_processor: Any, *, per_class: bool = False, **options: Unpack[CallbackOptions]) -> None:
         self.image_processor, self.per_class = image_processor, per_class
         self.result: Result | None = None
         in_labels: Any = {} if options.get("truth") is not None else {"truth_box_format": "cxcywh-normalised"}
         self._evaluator = Evaluator(**in_labels | options)
-        self._geometry = self._evaluator.protocol.geometry
-        if self._geometry not in ("box", "mask"):
-            raise InputError(f"These models give boxes or masks. For {self._geometry}, use deteval.Evaluator directly.")
-        if self._geometry == "mask" and not in_labels:
+        self._geometry = self._evaluator.protocol.shapes
+        if not (self._geometry.needs_only_boxes or self._geometry.is_raster):
+            raise InputError(
+                f"These models give boxes or masks. For {self._geometry.name}, use deteval.Evaluator directly."
+            )
+        if self._geometry.is_raster and not in_labels:
             raise InputError(
                 "The labels do not say how much of a mask is padding, so it cannot be brought back to the size that "
                 "truth= has. Leave truth= out, to score against the labels' masks."
@@ -62,7 +64,9 @@ class DetectionMetrics:
         self._was_fed = True
         try:
             with self._error.holding():
-                self._update(found if self._geometry == "box" else self._with_masks(found, named, labels), labels)
+                self._update(
+                    found if self._geometry.needs_only_boxes else self._with_masks(found, named, labels), labels
+                )
         except Exception:
             self.reset()
             raise

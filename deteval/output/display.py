@@ -1,37 +1,79 @@
-"""What every typed result can do: show itself, in a terminal or a notebook, and save itself."""
+"""What every typed result can do: print itself, in a terminal or a notebook, and save itself."""
 
 import html
+import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from deteval.data import Note
-from deteval.errors import InputError
-from deteval.output.documents import write_json
+from deteval._system.files import PathLike, as_path, write_text
+from deteval._system.limits import check_json_depth
+from deteval.exceptions import InputError, excerpt
+from deteval.notes import Note
 from deteval.output.table import SHOWN_ROWS, Table, printable
-from deteval.system.files import PathLike
+
+T = TypeVar("T")
 
 SCORE_COLUMNS = ("cutoff", "threshold")
 NAME_COLUMNS = {"id": "name", "class_id": "class", "image_id": "image"}
 WEAKEST_CLASSES = 10
 
 
+def write_json(path: PathLike, document: Any) -> None:
+    write_text(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
+
+
+class StoredFormat(NamedTuple):
+    """A kind of document that says what it is, and in which version."""
+
+    name: str
+    version: int
+    holds: str  # for messages
+    written_by: str
+
+    def stamp(self) -> dict[str, Any]:
+        return {"format": self.name, "format_version": self.version}
+
+    def read(self, path: PathLike, build: Callable[[dict[str, Any]], T]) -> T:
+        """What `build` makes of the file's document. It may fail on a damaged one in any ordinary way."""
+        try:
+            content = as_path(path).read_bytes()
+            check_json_depth(content, "it")
+            document = json.loads(content)
+            if not isinstance(document, dict) or "format" not in document:
+                raise ValueError(f"it was not written by {self.written_by}")
+            if document["format"] != self.name:
+                raise ValueError(f"its format is {excerpt(document['format'])}. Give what {self.written_by} wrote")
+            if document["format_version"] > self.version:
+                raise ValueError("it is in a newer format, so upgrade deteval")
+            return build(document)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+            reasons = {
+                KeyError: f"it lacks {error}",
+                json.JSONDecodeError: f"it is not JSON ({error}). Give the .json file that {self.written_by} wrote",
+            }
+            reason = reasons.get(type(error), str(error).rstrip("."))
+            raise InputError(f"{path} does not hold {self.holds}: {reason}.") from None
+
+
 def in_full(score: float) -> str:
-    """A cut-off with every digit, since a rounded one would keep other rows."""
+    """A confidence threshold with every digit, since a rounded one would keep other rows."""
     return "n/a" if np.isnan(score) else repr(float(score)).removesuffix(".0")
 
 
-def span(low: float, high: float) -> str:
+def interval_text(low: float, high: float) -> str:
     return "n/a" if np.isnan(low) else f"{low:.3f}-{high:.3f}"
 
 
-def spans(table: Table, column: str) -> list[str]:
+def interval_texts(table: Table, column: str) -> list[str]:
     """The intervals that a table holds as `COLUMN_low` and `COLUMN_high`."""
-    return list(map(span, table[f"{column}_low"], table[f"{column}_high"]))
+    return list(map(interval_text, table[f"{column}_low"], table[f"{column}_high"]))
 
 
 def weakest_classes(per_class: Table) -> Table:
@@ -39,7 +81,7 @@ def weakest_classes(per_class: Table) -> Table:
 
 
 def for_reading(table: Table, most: int | None) -> Table:
-    """`table` with the cut-offs in full, and without ids that only repeat the names, in the rows that will be shown."""
+    """`table` with the thresholds in full, and without ids that only repeat the names, in the rows to be shown."""
 
     def spelled(column: NDArray[np.float64]) -> NDArray[np.object_]:
         texts = np.empty(len(column), object)
@@ -53,7 +95,7 @@ def for_reading(table: Table, most: int | None) -> Table:
     return Table(columns)
 
 
-class Printed(ABC):
+class Displayable(ABC):
     """A result that reads as paragraphs and tables, followed by its notes."""
 
     notes: tuple[Note, ...] = ()

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from deteval.errors import InputError, counted
-from deteval.system.files import PathLike, replacing
+from deteval._system.files import PathLike, replacing
+from deteval.exceptions import InputError, counted
 
 SHOWN_ROWS = 30
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -5,15 +5,14 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from deteval.analysis.errors.breakdown import KINDS, MISSED, error_breakdown
-from deteval.analysis.errors.outcomes import Outcomes
-from deteval.analysis.wording import overlap_name
-from deteval.columns.catalog import Id
-from deteval.columns.ordering import group_rows
-from deteval.errors import unknown_choice
-from deteval.result import Result
-from deteval.visual.outlines import Outline, outlines
-from deteval.visual.wording import class_names
+from deteval.analysis.breakdown import KINDS, MISSED, error_breakdown
+from deteval.analysis.outcomes import Outcomes
+from deteval.engine.catalog import Id
+from deteval.engine.ordering import group_rows
+from deteval.engine.result import Result
+from deteval.exceptions import unknown_choice
+from deteval.geometry.base import Outline
+from deteval.visual.style import class_names
 
 Outcome = Literal["ignored", "found", "true positive", "false positive", "missed"]
 NAME_LENGTH = 28
@@ -45,11 +44,11 @@ class Marks:
         self.truth, self.predictions, self.outcomes = truth, predictions, outcomes
         errors = error_breakdown(result, iou=iou).errors
         self.kind, self.overlap = np.zeros(len(predictions), np.uint8), result.detections(iou=iou)["overlap"]
-        wrong = outcomes.miss[errors.rows]
+        wrong = outcomes.false_positive[errors.rows]
         self.kind[errors.rows], self.overlap[errors.rows[wrong]] = errors.kinds, errors.overlaps[wrong]
         self.names = class_names(predictions.classes, NAME_LENGTH)
         self.is_lost = outcomes.is_lost
-        self.is_blank = np.zeros(len(truth), bool) if truth.shapes is None else truth.shapes.is_blank()
+        self.is_blank = truth.shapes.is_blank()
 
         detections = predictions.score >= (-np.inf if outcomes.score is None else outcomes.score)
         objects = np.ones(len(truth), bool)
@@ -60,14 +59,14 @@ class Marks:
             detections &= of_class
         if kinds is not None:
             codes = [_code(kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)]
-            detections &= outcomes.miss & np.isin(self.kind, codes)
+            detections &= outcomes.false_positive & np.isin(self.kind, codes)
             objects &= self.is_lost & (MISSED in codes)
 
         def by_image(chosen: np.ndarray, image: np.ndarray) -> np.ndarray:
             return np.bincount(image[chosen], minlength=len(truth.images))
 
         self.counts = by_image(detections, predictions.image) + by_image(objects, truth.image)
-        self.mistakes = by_image(detections & outcomes.miss, predictions.image)
+        self.mistakes = by_image(detections & outcomes.false_positive, predictions.image)
         self.mistakes += by_image(objects & self.is_lost, truth.image)
         self._groups = [
             group_rows(np.where(chosen, boxes.image, np.int32(len(truth.images))), len(truth.images) + 1)
@@ -80,8 +79,8 @@ class Marks:
         rows = rows[np.argsort(-self.predictions.score[rows], kind="stable")]
         protocol = self.outcomes.result.protocol
         return [
-            *map(self._object, objects, outlines(self.truth, objects, protocol, MASK_CELLS)),
-            *map(self._detection, rows, outlines(self.predictions, rows, protocol, MASK_CELLS)),
+            *map(self._object, objects, self.truth.outlines(objects, protocol, MASK_CELLS)),
+            *map(self._detection, rows, self.predictions.outlines(rows, protocol, MASK_CELLS)),
         ]
 
     def _object(self, row: int, outline: Outline) -> Mark:
@@ -93,10 +92,10 @@ class Marks:
 
     def _detection(self, row: int, outline: Outline) -> Mark:
         name, figures = self.names[self.predictions.label[row]], f"{self.predictions.score[row]:.2f}"
-        overlap = f" {overlap_name(self.truth.geometry)} {self.overlap[row]:.2f}"
+        overlap = f" {self.truth.geometry.short_overlap_name()} {self.overlap[row]:.2f}"
         if self.outcomes.hit[row]:
             return Mark("true positive", outline, name, figures + overlap)
-        if self.outcomes.miss[row]:
+        if self.outcomes.false_positive[row]:
             kind = KINDS[self.kind[row]]
             return Mark("false positive", outline, name, f"{figures}{overlap * (kind != 'background')} ({kind})")
         return Mark("ignored", outline, name, f"{figures} ignored")

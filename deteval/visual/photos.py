@@ -1,4 +1,4 @@
-"""The picture files of a data set.
+"""The image files of a data set.
 
 A file name in the truth is never used as a path. It only picks among the files that the folder is seen to hold.
 """
@@ -11,27 +11,24 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from deteval.curves import Floats
-from deteval.data import Note
-from deteval.errors import InputError, counted, listing
-from deteval.geometry import Masks
-from deteval.loaders.common.box_formats import image_sizes
-from deteval.loaders.common.folders import list_pictures
-from deteval.loaders.common.pictures import ORIENTATION, QUARTER_TURNS
-from deteval.loaders.joining.file_names import AMBIGUOUS, file_names, locate_names
-from deteval.result import Result
-from deteval.rules.requirements import is_normalised
-from deteval.system.files import PathLike, as_path
+from deteval._system.arrays import Floats
+from deteval._system.files import PathLike, as_path
+from deteval.engine.result import Result
+from deteval.exceptions import InputError, counted, listing
+from deteval.loaders.folders import list_images
+from deteval.loaders.ids import AMBIGUOUS, file_names, locate_names
+from deteval.loaders.image_files import ORIENTATION, QUARTER_TURNS
+from deteval.notes import Note
 
 SAME_SHAPE = 0.02  # how far the aspect of a resized copy may be from the original's
-OVERSHOOT = 4  # augmentation takes floats past 1; read as bytes, such a picture would be black
+OVERSHOOT = 4  # augmentation takes floats past 1; read as bytes, such an image would be black
 PROBLEMS = {
     "missing-image": "not in the folder",
     "ambiguous-image": "left out, since several files in the folder have the same name",
-    "broken-image": "damaged, too large or not a picture",
+    "broken-image": "damaged, too large or not an image",
     "image-shape": "of another shape than the truth says, so what is drawn may be misplaced",
 }
-# Ultralytics patches `Image.open` to import a HEIF plug-in whenever a file is not a picture.
+# Ultralytics patches `Image.open` to import a HEIF plug-in whenever a file is not an image.
 UNREADABLE = (ImportError, OSError, SyntaxError, ValueError, EOFError, struct.error, Image.DecompressionBombError)
 
 
@@ -46,13 +43,15 @@ class Photos:
     def __init__(self, folder: PathLike, result: Result) -> None:
         matches = result.matches
         self.folder, images = as_path(folder), matches.images
-        self.has_fractions = is_normalised(matches)
+        self.has_fractions = matches.is_normalised
         if not self.folder.is_dir():
             raise InputError(f"{folder} is not a folder. Give the folder that holds the images.")
-        self.names, self.files, self.sizes = file_names(images), list_pictures(self.folder), image_sizes(images).copy()
+        self.names, self.files, self.sizes = file_names(images), list_images(self.folder), images.image_sizes().copy()
         for side in result.inputs:
-            if isinstance(side.shapes, Masks):  # a mask says its image's size, even where the truth does not
-                self.sizes[side.image] = side.shapes.sizes[:, ::-1]
+            if (
+                sizes := side.shapes.image_sizes()
+            ) is not None:  # a mask says its image's size, even where the truth does not
+                self.sizes[side.image] = sizes
         self.places = locate_names(self.names, self.files)
         # If a/1.jpg is there and b/1.jpg is not, both names pick it, but it belongs only to the one that it picks.
         claims = np.bincount(self.places[self.places >= 0], minlength=len(self.files))
@@ -81,7 +80,7 @@ class Photos:
     def _decoded(self, opened: Image.Image, image: int, detail: float | None) -> Photo:
         stated, stored = self.sizes[image], opened.size
         is_turned = opened.getexif().get(ORIENTATION) in QUARTER_TURNS
-        # A truth that gives the size as it is stored was labelled in a tool that did not turn the picture.
+        # A truth that gives the size as it is stored was labelled in a tool that did not turn the image.
         is_labelled_as_stored = is_turned and has_shape(stored, stated) and not has_shape(stored[::-1], stated)
         size = stored[::-1] if is_turned and not is_labelled_as_stored else stored
         scale = size[0] / stated[0] if has_shape(size, stated) else 1.0
@@ -116,7 +115,7 @@ def has_shape(size: tuple[int, ...], stated: np.ndarray) -> bool:
 
 
 def as_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
-    """Brightness from 0 to 255. What fits neither that range nor 0 to 1, such as a thermal picture, is stretched."""
+    """Brightness from 0 to 255. What fits neither that range nor 0 to 1, such as a thermal image, is stretched."""
     if values.dtype == np.uint8:
         return values
     values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
@@ -126,8 +125,8 @@ def as_bytes(values: NDArray[Any]) -> NDArray[np.uint8]:
     return np.asarray(((values - low) * (255 / (high - low or 1))).round(), np.uint8)
 
 
-def _in_colour(picture: Image.Image) -> Image.Image:
-    if picture.mode == "RGB":
-        return picture
-    has_more_bits = picture.mode[0] in "IF"
-    return (Image.fromarray(as_bytes(np.asarray(picture))) if has_more_bits else picture).convert("RGB")
+def _in_colour(decoded: Image.Image) -> Image.Image:
+    if decoded.mode == "RGB":
+        return decoded
+    has_more_bits = decoded.mode[0] in "IF"
+    return (Image.fromarray(as_bytes(np.asarray(decoded))) if has_more_bits else decoded).convert("RGB")

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from benchmarks import ROOT
-from deteval.system.files import write_text
+from deteval._system.files import write_text
 
 PAGE = ROOT / "docs" / "benchmarks.md"
 SUITES = re.findall(r"<!-- suite (\w+) -->", PAGE.read_text())

@@ -24,7 +24,7 @@ def _two_models(truth, detections):
     truth = deteval.load_truth(truth)
     first = deteval.load_predictions(detections, truth)
     moved = first.boxes.values + np.random.default_rng(0).normal(0, 0.5, (len(first), 4)) * [1, 1, 0, 0]
-    return truth, first, replace(first, boxes=replace(first.boxes, values=moved))
+    return truth, first, first.with_boxes(replace(first.boxes, values=moved))
 
 
 def _timed(call, rounds):
@@ -35,9 +35,9 @@ def _timed(call, rounds):
 
 def deteval(name, truth, detections, rounds):
     from deteval import evaluate
-    from deteval.analysis.comparing.compare import compare
-    from deteval.analysis.errors.breakdown import error_breakdown
-    from deteval.analysis.errors.confusion import confusion_matrix
+    from deteval.analysis.breakdown import error_breakdown
+    from deteval.analysis.compare import compare
+    from deteval.analysis.confusion import confusion_matrix
 
     truth, *models = _two_models(truth, detections)
     a, b = (evaluate(truth, model) for model in models)

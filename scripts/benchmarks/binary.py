@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import WORK_FOLDER
 from benchmarks.harness import duration, race, table
 from benchmarks.workloads import workload
-from deteval.system.files import replacing
+from deteval._system.files import replacing
 
 MANY, FEW, CALLS = 10_000_000, 1_000, 100
 FUNCTIONS = {
@@ -79,7 +79,7 @@ def evaluate_loaded(truth, predictions):
 
 def choose_cutoffs(truth, predictions, **target):
     import deteval
-    from deteval.analysis.thresholds.choice import choose_thresholds
+    from deteval.analysis.thresholds import choose_thresholds
 
     result = deteval.evaluate(truth, predictions)
     return lambda: choose_thresholds(result, **target).overall["F1"]

@@ -36,7 +36,7 @@ def data_set(images: int) -> Path:
     """One simulated truth in every format, which is written on first use."""
     from PIL import Image
 
-    from deteval.writers import convert
+    from deteval.conversion import convert
 
     folder = WORK_FOLDER / f"formats-{images}"
     if (folder / "cvat.xml").exists():
@@ -189,7 +189,7 @@ def run(rounds: int) -> str:
     header = "format", "images", "deteval", "fastest peer", "speed-up", "open and read", "deteval / reading"
     versions = ", ".join(f"{name} {version(name)}" for name in ("hotcoco", "globox", "supervision"))
     return (
-        f"{table(header, rows)}\n\nEach row loads one simulated truth (7.3 boxes an image, 80 classes) from the page "
+        f"{table(header, rows)}\n\nEach row loads one simulated truth (7.3 boxes per image, 80 classes) from the page "
         "cache, and the contenders must count the same boxes. Imports and a first load are untimed, and the small set "
         f"is loaded up to {REPEATS[SMALL]} times. One trial on the small set picks the fastest peer. The pictures "
         "are JPEG files of about 145 kB and of one size, which lets deteval parse their header once. "

@@ -17,7 +17,7 @@ def federated(name: str) -> tuple[str, str]:
     """A workload whose truth also has LVIS's lists and frequencies. Like LVIS, longtail gets no crowds."""
     import numpy as np
 
-    from deteval.system.files import write_text
+    from deteval._system.files import write_text
 
     plain, detections = importlib.import_module("benchmarks.workloads").workload(name)
     path = Path(plain).with_name("gt-federated.json")
@@ -101,7 +101,7 @@ def _medians(jobs, rounds: int) -> dict[str, float]:
 
 def _presets_on(shape: str, rounds: int) -> dict[str, float]:
     from deteval import evaluate, load_predictions, load_truth
-    from deteval.protocol import PRESETS
+    from deteval.engine.protocol import PRESETS
 
     paths = federated(shape)
     truth = load_truth(paths[0])

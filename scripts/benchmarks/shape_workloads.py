@@ -8,7 +8,7 @@ from pycocotools import mask as coco_mask
 
 from benchmarks import WORK_FOLDER
 from benchmarks.workloads import HEIGHT, SHAPES, WIDTH, simulate
-from deteval.system.files import write_text
+from deteval._system.files import write_text
 
 OUTLINE = np.linspace(0, 2 * np.pi, 24, endpoint=False)
 KEYPOINTS = 17

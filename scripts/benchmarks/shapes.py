@@ -19,7 +19,7 @@ import numpy as np
 from benchmarks import ROOT, WORK_FOLDER, coco, hook
 from benchmarks.harness import duration, in_turns, race, table
 from benchmarks.workloads import HEIGHT, WIDTH, Shape, simulate
-from deteval.system.files import replacing
+from deteval._system.files import replacing
 
 SMALL, USUAL, LARGE = 0.002, 1, 10
 PLAIN = Shape(5000, 80, 7.3, 100, rounded=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from benchmarks import WORK_FOLDER
-from deteval.system.files import write_text
+from deteval._system.files import write_text
 
 WIDTH, HEIGHT = 640, 480
 SPELLINGS = ("indented", "other key order", "extra keys", "shuffled")
@@ -20,7 +20,7 @@ SPELLINGS = ("indented", "other key order", "extra keys", "shuffled")
 class Shape:
     images: int
     classes: int
-    objects: float  # mean ground-truth boxes an image
+    objects: float  # mean ground-truth boxes per image
     detections: int  # boxes an image that the detector returns
     side: float = 60.0  # median box side, in pixels
     polygon_points: int = 0  # mean; box evaluation has to read past them

@@ -24,8 +24,8 @@ import pandas as pd
 from recorded import RECORDINGS, SEEDS, open_images_scenes, open_images_validation
 
 PACKAGE = "tensorflow-object-detection-api"
-BOX_COLUMNS = "ImageID Source LabelName Confidence XMin XMax YMin YMax Occluded Truncated IsGroupOf Depiction Inside"
-LABEL_COLUMNS = "ImageID Source LabelName Confidence"
+BOX_COLUMNS = "ImageID InputFile LabelName Confidence XMin XMax YMin YMax Occluded Truncated IsGroupOf Depiction Inside"
+LABEL_COLUMNS = "ImageID InputFile LabelName Confidence"
 NUMBERS = "Score", "XMin", "XMax", "YMin", "YMax"
 
 

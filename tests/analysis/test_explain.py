@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from deteval import InputError, Protocol, evaluate, explain, load_predictions, load_truth
-from deteval.analysis.rule_words import MEASURE, STEPS, in_words
-from deteval.protocol import LABELS, PRESETS
+from deteval.analysis.explain import MEASURE, STEPS, in_words
+from deteval.engine.protocol import LABEL_RULES, PRESETS
 from tests.support import EXAMPLE, ROOT, case, note_codes
 from tests.support.federated import federated_scenes
 from tests.support.presets import BOX_PRESETS
@@ -67,7 +67,7 @@ def test_protocols_of_ones_own(loaded, one, other, backwards, narrowed):
 
 def test_every_rule_that_moves_a_number_has_a_step_and_words():
     assert sorted(rule for rules in STEPS.values() for rule in rules) == sorted(
-        vars(Protocol()).keys() - {*LABELS, *MEASURE}
+        vars(Protocol()).keys() - {*LABEL_RULES, *MEASURE}
     )
     assert all(in_words(step, protocol) for step in STEPS for protocol in PRESETS.values())
 

@@ -9,15 +9,15 @@ import pytest
 import deteval
 from deteval import InputError, compare, evaluate
 from deteval.analysis import slices
-from deteval.analysis.comparing.published import metric_names, read_published
-from deteval.analysis.errors.label_errors import label_errors
-from deteval.analysis.errors.overview import find_errors
-from deteval.analysis.thresholds.choice import choose_thresholds
-from deteval.analysis.thresholds.cutoffs import Cutoffs
-from deteval.analysis.thresholds.froc import froc
-from deteval.analysis.thresholds.image_roc import image_roc
-from deteval.analysis.thresholds.rates import rates_at
-from deteval.analysis.uncertainty.intervals import intervals
+from deteval.analysis.cutoffs import Cutoffs
+from deteval.analysis.errors import find_errors
+from deteval.analysis.image_level import image_roc
+from deteval.analysis.intervals import intervals
+from deteval.analysis.miss_rate import froc
+from deteval.analysis.published import metric_names, read_published
+from deteval.analysis.rates import rates_at
+from deteval.analysis.review import label_errors
+from deteval.analysis.thresholds import choose_thresholds
 from tests.support import EXAMPLE, example, note_codes
 from tests.support.scenes import random_scenes
 from tests.support.shapes import SCENES, coded, pose_scenes
@@ -153,7 +153,7 @@ def test_a_poor_pose_of_a_labelled_person_is_no_missing_label():
     truth, results = documents("keypoints")
     result = evaluate(truth, results, geometry="keypoints")
     assert result.per_class["FP"][0] and not len(label_errors(result))
-    row = result.kept_partners[result.detections()["outcome"] == "true positive"][0]
+    row = result.default_partners[result.detections()["outcome"] == "true positive"][0]
     del truth["annotations"][row]
     assert label_errors(evaluate(truth, results, geometry="keypoints"))["kind"].tolist() == ["missing label"]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import deteval
-from deteval import metrics
+from deteval.engine import metrics
 from tests.support import EXAMPLE, case
 from tests.support.scenes import random_scenes
 from tests.support.shapes import SCENES

@@ -57,3 +57,10 @@ def test_one_value_covers_all_models_and_any_other_count_is_refused(deteval_comm
     assert deteval_command("compare", TRUTH, corners, corners, "--box-format", "xyxy").exit_code == 0
     run = deteval_command("compare", TRUTH, corners, corners, corners, *["--box-format", "xyxy"] * 2)
     assert (run.exit_code, "given 2 times, for the predictions of 3 models" in run.stderr) == (2, True)
+
+
+@pytest.mark.kernels
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("option", ["--rule=caps=" + "[" * 50_000, "--slice=\udce9"], ids=["deep", "not UTF-8"])
+def test_odd_option_values(deteval_command, option):
+    assert deteval_command("eval", *EXAMPLE, option).exit_code == 2

@@ -32,7 +32,6 @@ if __name__ == "__main__":
 def test_install_is_reversible():
     before = dict(sys.modules)
     with compat.install():
-        import pycocotools._mask
         import pycocotools.mask
         from pycocotools import cocoeval
         from pycocotools.coco import COCO, _isArrayLike, maskUtils

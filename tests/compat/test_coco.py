@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from deteval import InputError, compat
-from deteval.compat import held_file
+from deteval.compat import files
 from tests.support.faces import OURS, REAL, SCENES, assert_alike, assert_same_outcome, finish, scores_of, written
 from tests.support.shapes import mask_scenes
 
@@ -224,7 +224,7 @@ def test_the_real_classes_and_ours_work_together(scene):
 @pytest.fixture
 def large_files(scene, tmp_path, monkeypatch):
     """Files that are kept open, and not held in memory."""
-    monkeypatch.setattr(held_file, "HELD_IN_MEMORY", 0)
+    monkeypatch.setattr(files, "HELD_IN_MEMORY", 0)
     paths = written(tmp_path, *scene)
     for path in map(Path, paths):
         path.write_text(path.read_text() + " " * 300_000)
@@ -274,7 +274,7 @@ def test_paths_dictionaries_and_gzip(scene, tmp_path):
 
 @pytest.mark.parametrize("most_held", [0, 1 << 23])
 def test_large_gzip_files_are_streamed_and_can_be_read_again(scene, tmp_path, monkeypatch, most_held):
-    monkeypatch.setattr(held_file, "HELD_IN_MEMORY", most_held)
+    monkeypatch.setattr(files, "HELD_IN_MEMORY", most_held)
     truth, results = scene
     truth["annotations"][0]["noise"] = results[0]["noise"] = np.random.default_rng(0).bytes(400_000).hex()
     paths = written(tmp_path, truth, results)

@@ -14,10 +14,13 @@ from deteval import InputError
 
 @pytest.fixture
 def fuzz(request):
-    """`fuzz(attempt, rounds)` calls `attempt(rng)`, which may raise InputError and nothing else, warnings included."""
+    """`fuzz(attempt, rounds)` calls `attempt(rng)`, which may raise InputError and nothing else, warnings included.
+
+    At least `accepted_share` of the attempts have to succeed, or a parser that refused everything would pass.
+    """
     seconds, first = float(os.environ.get("DETEVAL_FUZZ_SECONDS", 0)), int(os.environ.get("DETEVAL_FUZZ_SEED", 0))
 
-    def run(attempt, rounds):
+    def run(attempt, rounds, accepted_share=0.08):
         deadline, findings, accepted = time.monotonic() + seconds, {}, 0
         for tried in itertools.count():
             if tried >= rounds and time.monotonic() >= deadline:
@@ -34,6 +37,6 @@ def fuzz(request):
         print(f"\n{request.node.name}: {tried:,} inputs, {accepted:,} accepted")
         if findings:
             pytest.fail("\n".join(findings.values()), pytrace=False)
-        assert accepted, "Every input was refused, so little was tried."
+        assert accepted >= accepted_share * tried, "Too many inputs were refused, so little was tried."
 
     return run

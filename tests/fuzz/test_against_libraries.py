@@ -6,23 +6,22 @@ import io
 import json
 import math
 from itertools import pairwise
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from deteval import InputError
-from deteval._kernels.nesting import first_too_deep
+from deteval._kernels.json_skip import first_too_deep
 from deteval._kernels.text_spans import SPAN_BITS, read_numbers, split_words
-from deteval.loaders.records import array, cursor, source, unpacking
-from deteval.loaders.records.document import read_lines
-from deteval.loaders.records.source import Source
-from deteval.loaders.spans.column import LENGTH_MASK
-from deteval.loaders.spans.markup import read_elements
-from deteval.loaders.tables.reader import read_table
+from deteval.loaders.parsers import files
+from deteval.loaders.parsers import json as json_parser
+from deteval.loaders.parsers.files import InputFile
+from deteval.loaders.parsers.json import read_lines
+from deteval.loaders.parsers.table import read_table
+from deteval.loaders.parsers.text import LENGTH_MASK
 from tests.fuzz.mutation import damaged_bytes, damaged_json, number_text
-from tests.loaders.records.test_records import FIELDS, TRICKY, by_kernel, columns_of, outcome
-from tests.loaders.spans.test_spans import column
+from tests.loaders.parsers.test_json import FIELDS, TRICKY, by_kernel, columns_of, outcome
+from tests.loaders.parsers.test_text_and_xml import column
 from tests.support.formats import SAMPLES
 
 pytestmark = [pytest.mark.kernels, pytest.mark.filterwarnings("error")]
@@ -44,14 +43,14 @@ def is_utf8(content):
 
 
 def split_anywhere(rng, monkeypatch):
-    monkeypatch.setattr(array, "SMALLEST_BLOCK", size := rng.choice([17, 90, 300, 4096]))
-    monkeypatch.setattr(array, "LARGEST_BLOCK", size)
-    monkeypatch.setattr(array, "OVERHANG", rng.choice([0, 16, 400]))
-    monkeypatch.setattr(array, "LIBRARY_RECORDS", 1)
-    monkeypatch.setattr(source, "SMALL", 0)
-    monkeypatch.setattr(unpacking, "CHUNK", 200)
-    monkeypatch.setattr(unpacking, "LOOK_BACK", rng.choice([0, 4096]))
-    monkeypatch.setattr(cursor, "FIRST_WINDOW", rng.choice([5, 64, 4096]))
+    monkeypatch.setattr(json_parser, "SMALLEST_BLOCK", size := rng.choice([17, 90, 300, 4096]))
+    monkeypatch.setattr(json_parser, "LARGEST_BLOCK", size)
+    monkeypatch.setattr(json_parser, "OVERHANG", rng.choice([0, 16, 400]))
+    monkeypatch.setattr(json_parser, "LIBRARY_RECORDS", 1)
+    monkeypatch.setattr(files, "SMALL", 0)
+    monkeypatch.setattr(files, "CHUNK", 200)
+    monkeypatch.setattr(files, "LOOK_BACK", rng.choice([0, 4096]))
+    monkeypatch.setattr(json_parser, "FIRST_WINDOW", rng.choice([5, 64, 4096]))
 
 
 def test_json_records(fuzz, tmp_path, monkeypatch):
@@ -75,7 +74,7 @@ def test_json_lines(fuzz, tmp_path, monkeypatch):
     def attempt(rng):
         path.write_bytes(content := damaged_bytes(rng, LINES))
         split_anywhere(rng, monkeypatch)
-        ours = refusal_or(lambda: read_lines([Source(path)], FIELDS, rng.choice([1, 3]))["bbox"].tobytes())
+        ours = refusal_or(lambda: read_lines([InputFile(path)], FIELDS, rng.choice([1, 3]))["bbox"].tobytes())
         lines = [line for line in content.split(b"\n") if line.strip(b" \t\r")]
         theirs = outcome(lambda: columns_of([json.loads(line.decode()) for line in lines])["", "bbox"])
         assert theirs in (ours, "refused"), content  # we also read a record that is spread over lines
@@ -122,32 +121,6 @@ def test_words(fuzz):
         words = [content[span >> SPAN_BITS :][: span & LENGTH_MASK] for span in spans.tolist()]
         expected = [line.split() for line in content.translate(blanks).splitlines() if line.split()]
         assert [words[first:stop] for first, stop in pairwise(bounds)] == expected, content
-
-    fuzz(attempt, 1000)
-
-
-def test_xml(fuzz, tmp_path):
-    seed = (
-        b'<?xml version="1.0" encoding="utf-8"?>\n<r><o k="1 &amp; 2" l=\'>\'><n> caf\xc3\xa9 </n><m><n>5</n></m></o>'
-        b'\r\n<x><o k="no"/></x><o k = "a b"/><o><m/><n>two words &lt;&#65;</n></o ></r>\n'
-    )
-
-    def read(names):
-        [found] = read_elements(str(tmp_path), names, {"r/o": ("@k", "n")}, 1)
-        return [(key.split(), text.split()) for key, text in zip(found["@k"].texts(), found["n"].texts(), strict=True)]
-
-    def attempt(rng):
-        (tmp_path / "a.xml").write_bytes(content := damaged_bytes(rng, seed))
-        ours = refusal_or(lambda: read(["a.xml"]))
-        assert refusal_or(lambda: read(["a.xml", "a.xml"])) in (ours * 2, "refused"), content
-        try:
-            root = ElementTree.fromstring(content)
-        except (ElementTree.ParseError, LookupError, ValueError):
-            return  # the scanner overlooks some faults, such as a stray ampersand
-        records = root.findall("o") if root.tag == "r" else []
-        is_plain = all(len(record.findall("n")) < 2 for record in records) and content == content.lower()
-        if is_plain:  # letter case does not count for us, and of two elements the last does
-            assert ours == [(o.get("k", "").split(), o.findtext("n", "").split()) for o in records], content
 
     fuzz(attempt, 1000)
 

@@ -8,9 +8,19 @@ import pytest
 from PIL import Image
 
 import deteval
-from deteval.loaders.coco_export import truth_as_coco
+from deteval.loaders.formats.coco import truth_as_coco
 from tests.fuzz.test_whole_inputs import damaging, use
-from tests.loaders.test_shape_formats import CORNERS, MASKS, ROTATED, SIZE, cvat, fractions, labelme, words, written
+from tests.loaders.formats.test_shape_formats import (
+    CORNERS,
+    MASKS,
+    ROTATED,
+    SIZE,
+    cvat,
+    fractions,
+    labelme,
+    words,
+    written,
+)
 from tests.support.formats import write_files
 
 pytestmark = [pytest.mark.kernels, pytest.mark.filterwarnings("error")]
@@ -34,8 +44,8 @@ def test_truth(fuzz, tmp_path, geometry):
         with damaging(rng, rng.choice(paths)):
             truth = deteval.load_truth(source, geometry=rng.choice([geometry, geometry, "box"]), **SIZE)
             found = [record | {"score": 0.5} for record in truth_as_coco(truth)["annotations"]]
-            rules = {"keypoint_sigmas": [0.1, 0.1]} if truth.geometry == "keypoints" else {}
-            use(deteval.evaluate(truth, found, geometry=truth.geometry, **rules))
+            rules = {"keypoint_sigmas": [0.1, 0.1]} if truth.geometry.name == "keypoints" else {}
+            use(deteval.evaluate(truth, found, geometry=truth.geometry.name, **rules))
 
     fuzz(attempt, 300)
 

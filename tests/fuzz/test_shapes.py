@@ -9,7 +9,7 @@ from pycocotools import mask as coco_mask
 import deteval
 from deteval import InputError
 from deteval.geometry import Masks
-from deteval.geometry.spelling import Spelled
+from deteval.geometry.records import RawSegmentation
 from tests.fuzz.mutation import damaged_bytes, damaged_json
 from tests.fuzz.test_against_libraries import is_utf8, refusal_or, split_anywhere
 from tests.fuzz.test_whole_inputs import use
@@ -94,9 +94,9 @@ def test_polygons(fuzz):
 
         reach = rng.choice([1, 500, 1e8])
         rings = [[coordinate() for _ in range(2 * rng.randint(0, 7))] for _ in range(rng.randint(1, 3))]
-        masks = Masks.from_spelled(Spelled.of([rings]), np.array([[WIDTH, HEIGHT]], float), str)
+        masks = Masks.from_segmentation(RawSegmentation.of([rings]), np.array([[WIDTH, HEIGHT]], float), str)
         if reach < 1e8 and min(map(len, rings)) >= 6:  # pycocotools walks along each edge, and needs three corners
-            ours, theirs = masks.to_coco()["segmentation"][0], coded(rings, HEIGHT, WIDTH)
+            ours, theirs = masks.to_records()["segmentation"][0], coded(rings, HEIGHT, WIDTH)
             assert (coco_mask.decode(ours) == coco_mask.decode(theirs)).all(), rings
 
     fuzz(attempt, 500)

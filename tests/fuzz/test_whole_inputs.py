@@ -11,7 +11,7 @@ import pytest
 from pyarrow import csv, parquet
 
 import deteval
-from deteval.analysis.thresholds.cutoffs import Cutoffs
+from deteval.analysis.cutoffs import Cutoffs
 from tests.fuzz.mutation import NUMBERS, damaged_bytes, damaged_json, damaged_value
 from tests.support import EXAMPLE, FIXTURES, ROOT
 from tests.support.formats import SAMPLES, copy_samples
@@ -95,7 +95,9 @@ def test_packed_files(fuzz, tmp_path):
         with damaging(rng, rng.choice(paths)) as path:
             use(deteval.evaluate(truth, path))
 
-    fuzz(attempt, 200)
+    undamaged = [deteval.evaluate(truth, path) for path in paths]
+    assert all(result.metrics["mAP"] > 0 for result in undamaged)
+    fuzz(attempt, 200, accepted_share=0.01)  # a checksum catches most damage
 
 
 def test_configurations(fuzz, tmp_path):

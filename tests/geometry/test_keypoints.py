@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import deteval
-from deteval.matching import overlap_of
+from deteval.engine.matching import overlap_of
 from tests.support import FIXTURES, note_codes
 from tests.support.reference import assert_same_arrays, assert_same_as_pycocotools, run_pycocotools
 from tests.support.shapes import pose_scenes

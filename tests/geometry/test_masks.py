@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from pycocotools import mask as coco_mask
 
 import deteval
+from deteval import InputError
 from deteval.geometry import Masks
-from deteval.geometry.spelling import Spelled
-from deteval.loaders.coco_export import predictions_as_coco, truth_as_coco
+from deteval.geometry.records import RawSegmentation
+from deteval.loaders.formats.coco import predictions_as_coco, truth_as_coco
 from tests.support.reference import assert_same_as_pycocotools, run_pycocotools
 from tests.support.shapes import coded, mask_scenes
 
@@ -21,7 +22,7 @@ seeds = st.integers(0, 2**32)
 
 
 def assert_same_masks(masks, expected):
-    ours = masks.to_coco()["segmentation"]
+    ours = masks.to_records()["segmentation"]
     np.testing.assert_array_equal(coco_mask.decode(ours), coco_mask.decode(expected))
     assert masks.areas.tolist() == coco_mask.area(expected).tolist()
     assert masks.boxes.values.tolist() == coco_mask.toBbox(coco_mask.encode(coco_mask.decode(expected))).tolist()
@@ -37,7 +38,7 @@ def test_polygons_are_drawn_as_pycocotools_draws_them(seed, height, width, digit
         return rng.uniform(-reach, 60 + reach, 2 * rng.integers(3, 9)).round(digits).tolist()
 
     polygons = [[ring() for _ in range(rng.integers(1, 4))] for _ in range(10)]
-    masks = Masks.from_spelled(Spelled.of(polygons), np.tile([float(width), height], (10, 1)), str)
+    masks = Masks.from_segmentation(RawSegmentation.of(polygons), np.tile([float(width), height], (10, 1)), str)
     assert_same_masks(masks, [coded(rings, height, width) for rings in polygons])
 
 
@@ -47,7 +48,7 @@ def test_bitmaps_are_coded_as_pycocotools_codes_them(seed, height, width, share)
     bitmaps = np.random.default_rng(seed).random((4, height, width)) < share
     expected = coco_mask.encode(np.asfortranarray(bitmaps.transpose(1, 2, 0), np.uint8))
     masks = Masks.from_bitmaps(bitmaps * np.uint8(255), str)
-    assert [runs["counts"] for runs in masks.to_coco()["segmentation"]] == [r["counts"].decode() for r in expected]
+    assert [runs["counts"] for runs in masks.to_records()["segmentation"]] == [r["counts"].decode() for r in expected]
     assert_same_masks(masks, expected)
 
 
@@ -86,8 +87,8 @@ def test_exported_masks_score_the_same():
 def test_masks_survive_being_cut_joined_and_stored():
     masks = deteval.load_truth(mask_scenes(3)[0], geometry="mask").shapes
     rows = np.arange(len(masks))[::-1]
-    joined = Masks.concatenate([masks.take(rows[:3]), masks.take(rows[:0]), masks.take(rows[3:])])
-    assert Masks.from_arrays(joined.to_arrays(), str).take(rows).to_coco() == masks.to_coco()
+    joined = Masks.concat([masks.take(rows[:3]), masks.take(rows[:0]), masks.take(rows[3:])])
+    assert Masks.from_arrays(joined.boxes, joined.to_arrays(), str).take(rows).to_records() == masks.to_records()
 
 
 SQUARE = [[2, 2, 8, 2, 8, 8, 2, 8]]
@@ -187,3 +188,12 @@ def test_polygons_that_would_be_drawn_as_nothing_are_refused(saved, polygon, mes
     }
     with pytest.raises(deteval.InputError, match=f'record 1: "segmentation" {message}'):
         deteval.evaluate(*saved(truth, []), geometry="mask")
+
+
+@pytest.mark.kernels
+@pytest.mark.filterwarnings("error")
+def test_stored_masks_whose_ends_wrap_around():
+    """Their differences looked sound, and the kernel was given an address far outside the text."""
+    arrays = Masks.from_bitmaps(np.ones((3, 4, 4), bool), str).to_arrays()
+    with pytest.raises(InputError, match="damaged"):
+        Masks.from_arrays(None, arrays | {"ends": np.array([3, -(2**63), -1])}, str)

@@ -282,3 +282,25 @@ def test_a_misreading_only_warns_and_names_the_keywords_that_mend_it():
 def test_both_sides_misread_or_without_a_class_in_common_warn(box, target, label, message):
     with pytest.warns(UserWarning, match=message):
         feed(Evaluator(), [one([box], scores=[0.9], labels=[label])] * 50, [one([target])] * 50).compute()
+
+
+@pytest.mark.kernels
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"class_ids": [0.5, 2]},  # this wrote outside an array
+        {"class_ids": [1, 1]},
+        {"image_ids": [[]]},
+        {"layouts": ["xyxy", 1]},
+        {"notes": 1},  # and this emptied the evaluator
+        {"columns": b"\x93NUMPY"},
+    ],
+    ids=str,
+)
+def test_a_damaged_state_is_refused_and_changes_nothing(change):
+    evaluator, side = deteval.Evaluator(), {"boxes": [[0, 0, 9, 9], [5, 5, 50, 50]], "labels": [1, 2]}
+    evaluator.update([side | {"scores": [0.5, 0.9]}], [side])
+    with pytest.raises(InputError, match="damaged"):
+        evaluator.load_state_dict(evaluator.state_dict() | change)
+    assert evaluator.compute().per_class["TP"].tolist() == [1, 1]

@@ -338,7 +338,7 @@ def simulated(geometry, turn=1.0, true_turn=1.0):
         shapes, ids = shaped(side, geometry, angles, truth).shapes, side.images.ids[side.image]
         columns = {"labels": side.classes.ids[side.label]} | ({} if side is truth else {"scores": side.score})
         key = {"rotated": "boxes", "mask": "masks"}.get(geometry, geometry)
-        columns[key] = np.array(shapes.to_coco()["segmentation"]) if geometry == "mask" else shapes.values
+        columns[key] = np.array(shapes.to_records()["segmentation"]) if geometry == "mask" else shapes.values
         sides.append([{name: list(rows[ids == id_]) for name, rows in columns.items()} for id_ in truth.images.ids])
     return sides
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from deteval.protocol import PRESETS
+from deteval.engine.protocol import PRESETS
 from tests.support.presets import BOX_PRESETS
 from tests.support.scenes import random_scenes
 

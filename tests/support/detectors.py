@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from deteval.columns.boxes import Boxes
-from deteval.columns.catalog import Catalog
-from deteval.data import ABSENT, GroundTruth, ImageLabels, Predictions
-from deteval.loaders.joining.numbering import COCO_IDS
+from deteval.engine.catalog import Catalog
+from deteval.engine.data import ABSENT, GroundTruth, ImageLabels, Predictions
+from deteval.geometry.boxes import Boxes
+from deteval.geometry.upright import UprightBoxes
+from deteval.loaders.ids import COCO_IDS
 
 SCENES = ("everyday", "dense", "one large object", "fixed camera")
 IMAGE_SIZES = np.array([(640, 480), (640, 427), (480, 640), (500, 375), (1280, 720), (1920, 1080)], float)
@@ -40,7 +41,7 @@ def simulated_truth(rng, scene="everyday", images=60, classes=5):
         classes=Catalog(np.array(COCO_IDS[:classes])),
         image=image,
         label=rng.choice(classes, len(image), p=prior / prior.sum()).astype(np.int32),
-        boxes=Boxes(boxes),
+        shapes=UprightBoxes(Boxes(boxes)),
         area=boxes[:, 2] * boxes[:, 3],
         crowd=never,
         flagged=never,
@@ -83,14 +84,14 @@ def detect(rng, truth, recall=0.9, noise=0.05, confusion=0.05, clutter=10, clutt
         classes=Catalog(class_ids.astype(np.int64)),
         image=image.astype(np.int32),
         label=label.astype(np.int32),
-        boxes=Boxes(np.vstack([np.hstack([centres - sides / 2, sides]), background])),
+        shapes=UprightBoxes(Boxes(np.vstack([np.hstack([centres - sides / 2, sides]), background]))),
         score=np.r_[rng.beta(3, 2, len(found)), clutter_score * rng.random(len(elsewhere))],
         source="the predictions",
     )
 
 
 def with_values(predictions, values):
-    return replace(predictions, boxes=Boxes(np.ascontiguousarray(values)))
+    return predictions.with_boxes(Boxes(np.ascontiguousarray(values)))
 
 
 def with_class_ids(predictions, ids):

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from deteval.loaders.joining.file_names import file_names, stem
+from deteval.loaders.ids import file_names, stem
 
 SAMPLES = Path(__file__).parents[2] / "fixtures" / "formats"
 

@@ -1,3 +1,3 @@
-from deteval.protocol import PRESETS
+from deteval.engine.protocol import PRESETS
 
 BOX_PRESETS = {name: preset for name, preset in PRESETS.items() if preset.geometry == "box"}

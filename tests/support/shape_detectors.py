@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from deteval import Protocol, load_predictions
+from deteval.engine.matches import Cell
+from deteval.engine.matching import find_partners
 from deteval.geometry import Keypoints, Masks, RotatedBoxes
-from deteval.loaders.common.written import polygons
-from deteval.matching import Cell, find_partners
+from deteval.geometry.records import RawSegmentation
 from tests.support.detectors import sizes_of
 
 NEARBY = Protocol(iou_thresholds=(0.1,), size_ranges=(), caps=(), class_agnostic=True)
@@ -44,10 +45,12 @@ def shaped(side, geometry, angles, truth):
     shapes = RotatedBoxes.of(turned, str)
     if geometry == "mask":
         sizes = sizes_of(truth)[truth.images.locate(side.images.ids)[side.image]]
-        shapes = Masks.from_spelled(polygons(shapes.corners().ravel(), np.full(len(side), 8)), sizes, str)
+        shapes = Masks.from_segmentation(
+            RawSegmentation.of_polygons(shapes.corners().ravel(), np.full(len(side), 8)), sizes, str
+        )
     if geometry == "keypoints":
         points = xywh[:, None, :2] + SKELETON * xywh[:, None, 2:]
         is_seen = np.random.default_rng(0).random((len(side), len(SKELETON), 1)) < 0.7
         shapes = Keypoints.of(np.dstack([points, 2.0 * is_seen]).reshape(len(side), 51), str, is_truth=is_truth)
         return replace(side, shapes=shapes)
-    return replace(side, shapes=shapes, boxes=shapes.boxes)
+    return replace(side, shapes=shapes)

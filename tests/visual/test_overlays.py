@@ -7,13 +7,12 @@ import pytest
 from PIL import Image, ImageColor
 
 import deteval
-from deteval.analysis.errors.worst_images import worst_images
-from deteval.analysis.thresholds.rates import rates_at
-from deteval.visual import lettering
-from deteval.visual.album import draw_images
+from deteval.analysis.rates import rates_at
+from deteval.analysis.review import worst_images
+from deteval.geometry.base import Outline
+from deteval.visual import fonts
 from deteval.visual.marks import Mark, Marks
-from deteval.visual.outlines import Outline
-from deteval.visual.overlay import draw
+from deteval.visual.overlay import draw, draw_images
 from deteval.visual.painting import LOOKS, paint
 from deteval.visual.photos import Photos
 from tests.support import EXAMPLE
@@ -95,9 +94,9 @@ def test_names_in_any_script_look_different(names):
 
 
 def test_a_character_without_a_font_is_spelled_out(monkeypatch):
-    monkeypatch.setattr(lettering, "_installed", list)
-    monkeypatch.setattr(lettering, "font_for", lettering.font_for.__wrapped__)
-    assert lettering.legible("é猫\n") == r"é\u732b\n"
+    monkeypatch.setattr(fonts, "_installed", list)
+    monkeypatch.setattr(fonts, "font_for", fonts.font_for.__wrapped__)
+    assert fonts.legible("é猫\n") == r"é\u732b\n"
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import deteval
-from deteval.analysis.comparing.compare import compare
-from deteval.analysis.errors.breakdown import KINDS, error_breakdown
-from deteval.analysis.errors.confusion import confusion_matrix
-from deteval.analysis.thresholds.rates import rates_at
-from deteval.analysis.uncertainty.intervals import intervals
+from deteval.analysis.breakdown import KINDS, error_breakdown
+from deteval.analysis.compare import compare
+from deteval.analysis.confusion import confusion_matrix
+from deteval.analysis.intervals import intervals
+from deteval.analysis.rates import rates_at
 from deteval.output.table import shown
 from deteval.visual.report import write_report
 from tests.support import EXAMPLE, case, example
@@ -211,7 +211,7 @@ def test_a_real_detector(open_report, datasets):
     page = open_report(deteval.evaluate(*paths, class_map="position"), images=folder / "images", resamples=100)
     assert page.inner_text(".headline") == "0.478"
     assert "107 images are not in the folder" in page.inner_text("#summary .notes")
-    assert "Only the 21 images with a picture, of 128" in page.inner_text("#mistakes")
+    assert "Only the 21 images with a file, of 128" in page.inner_text("#mistakes")
     assert page.locator("#gallery img").count() == page.locator("#gallery .card").count() == 24
 
 
@@ -223,7 +223,9 @@ def test_the_gallery_draws_each_geometrys_shapes(open_report, geometry, word, ha
     for record in truth["annotations"]:
         record.pop("bbox", None)  # so that a pose's box is that of its keypoints
     result = deteval.evaluate(truth, predictions, geometry=geometry)
-    weaker = deteval.evaluate(truth, result.inputs.predictions.take(result.matches.score < 0.7), geometry=geometry)
+    weaker = deteval.evaluate(
+        truth, result.inputs.predictions.take(result.matches.detections.score < 0.7), geometry=geometry
+    )
     page = open_report({"first": result, "weaker": weaker}, images=images if has_pictures else None)
     assert f"Counts are at {word} 0.5" in page.inner_text("main")
     assert geometry != "keypoints" or "IoU" not in page.inner_text("body")

@@ -10,14 +10,14 @@ from matplotlib.figure import Figure
 
 import deteval
 from deteval import binary
-from deteval.analysis.errors.overview import find_errors
-from deteval.analysis.thresholds.froc import froc
-from deteval.analysis.thresholds.rates import rates_at
-from deteval.analysis.uncertainty.intervals import intervals
+from deteval.analysis.errors import find_errors
+from deteval.analysis.intervals import intervals
+from deteval.analysis.miss_rate import froc
+from deteval.analysis.rates import rates_at
 from deteval.output.table import shown
 from deteval.visual import plots
+from deteval.visual.charts import most_confused
 from deteval.visual.plots.style import COLUMNS, thinned
-from deteval.visual.selection import most_confused
 from tests.support import EXAMPLE, case
 
 pytestmark = pytest.mark.filterwarnings("error")  # a missing glyph and a collapsed layout are only warnings

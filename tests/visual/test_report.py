@@ -80,7 +80,7 @@ def test_a_crop_has_its_object_under_its_box(tmp_path):
     (card,) = figures(write_report(deteval.evaluate(truth, []), tmp_path / "r.html", images=tmp_path).output)[0][
         "cards"
     ]
-    crop = Image.open(io.BytesIO(base64.b64decode(card["picture"].split(",")[1])))
+    crop = Image.open(io.BytesIO(base64.b64decode(card["crop"].split(",")[1])))
     left, top, width, height = np.array(card["object"]) * np.tile(crop.size, 2) / 100
     white = crop.convert("L").point(lambda value: value > 128).getbbox()
     assert white == pytest.approx((left, top, left + width, top + height), abs=1.5)
@@ -107,12 +107,12 @@ def test_noisy_pictures_stay_under_10_mb_and_only_those_shown_are_decoded(tmp_pa
 
 def test_missing_and_broken_images_are_named_and_the_rest_are_shown(result, images, tmp_path):
     (images / "scene02.jpg").unlink()
-    (images / "scene07.jpg").write_bytes(b"not a picture")
+    (images / "scene07.jpg").write_bytes(b"not an image")
     report = write_report(result, tmp_path / "report.html", images=images)
     messages = {note.code: note.message for note in report.notes}
     assert "scene02.jpg" in messages["missing-image"]
     assert "scene07.jpg" in messages["broken-image"]
-    assert all(("picture" in card) == (card["file"] != "scene07.jpg") for card in figures(report.output)[0]["cards"])
+    assert all(("crop" in card) == (card["file"] != "scene07.jpg") for card in figures(report.output)[0]["cards"])
 
 
 def test_heavy_libraries_are_imported_only_when_used(tmp_path):

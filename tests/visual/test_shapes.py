@@ -10,14 +10,12 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 import deteval
-from deteval.analysis.thresholds.rates import rates_at
-from deteval.geometry import Masks
-from deteval.visual import mask_outlines
-from deteval.visual.album import draw_images
+from deteval.analysis.rates import rates_at
+from deteval.geometry import Masks, raster
+from deteval.geometry.keypoints import COCO_SKELETON
+from deteval.geometry.raster import POINTS_A_CELL
 from deteval.visual.marks import Mark, Marks
-from deteval.visual.mask_outlines import POINTS_A_CELL, rings_of
-from deteval.visual.outlines import COCO_SKELETON
-from deteval.visual.overlay import draw
+from deteval.visual.overlay import draw, draw_images
 from deteval.visual.painting import LOOKS, paint
 from deteval.visual.photos import Photos
 from deteval.visual.report import write_report
@@ -28,6 +26,10 @@ each_geometry = pytest.mark.parametrize("geometry", SCENES)
 POSE = next(
     each for each in json.loads(example("keypoints")[0].read_text())["annotations"] if each["num_keypoints"] == 17
 )
+
+
+def rings_of(masks, row, cells):
+    return masks.outlines(np.array([row]), None, cells, True)[0].lines
 
 
 def masks_of(bitmap):
@@ -85,8 +87,8 @@ def test_a_mask_of_a_whole_slide_is_never_made_a_bitmap(tmp_path):
 
 def test_only_what_is_drawn_is_decoded(monkeypatch, tmp_path):
     truth, predictions, images = example("mask")
-    result, decoded, pieces = deteval.evaluate(truth, predictions, geometry="mask"), [], mask_outlines._pieces
-    monkeypatch.setattr(mask_outlines, "_pieces", lambda *given: decoded.append(1) or pieces(*given))
+    result, decoded, pieces = deteval.evaluate(truth, predictions, geometry="mask"), [], raster._pieces
+    monkeypatch.setattr(raster, "_pieces", lambda *given: decoded.append(1) or pieces(*given))
     album = draw_images(result, images, tmp_path, kinds=["missed"], worst=1)
     assert len(decoded) == album.drawn["mistakes"][0]
 

@@ -4,29 +4,34 @@ from typing import Any
 
 import click
 
-from deteval.analysis.comparing.comparable import Model, geometry_of
-from deteval.analysis.comparing.compare import compare_all
-from deteval.analysis.comparing.comparison import Comparison
-from deteval.analysis.comparing.published import read_published
+from deteval.analysis.compare import Model, compare_all, geometry_of
+from deteval.analysis.comparison import Comparison
+from deteval.analysis.published import read_published
 from deteval.api import evaluate
-from deteval.cli.options.analysis import bootstrap_options, given, slice_option, with_fields
-from deteval.cli.options.delivery import deliver, output_option
-from deteval.cli.options.models import options_of_each
-from deteval.cli.options.plots import PlotFolder, plot_options
-from deteval.cli.options.scoring import comparing_options
-from deteval.cli.output import json_option, print_remark, protect_inputs
-from deteval.errors import InputError
-from deteval.loaders.records.source import Source
-from deteval.notes.of_models import merged_notes
-from deteval.output.display import Printed
-from deteval.output.summary import FORMAT
+from deteval.cli.options import bootstrap_options, comparing_options, given, options_of_each, slice_option, with_fields
+from deteval.cli.output import (
+    PlotFolder,
+    deliver,
+    json_option,
+    output_option,
+    plot_options,
+    print_remark,
+    protect_inputs,
+)
+from deteval.engine.result import Result
+from deteval.engine.summary import RESULT_FORMAT
+from deteval.exceptions import InputError
+from deteval.loaders.parsers.files import InputFile
+from deteval.notes import merged_notes
+from deteval.output.display import Displayable
 from deteval.output.table import Table
-from deteval.result import Result
 
 
 def _is_saved(path: str) -> bool:
-    """A folder or a pipe is not. `Source` has the message for a file that is missing."""
-    return (Path(path).is_file() or not Path(path).exists()) and f'"{FORMAT.name}"'.encode() in Source(path).head
+    """A folder or a pipe is not. `InputFile` has the message for a file that is missing."""
+    return (Path(path).is_file() or not Path(path).exists()) and f'"{RESULT_FORMAT.name}"'.encode() in InputFile(
+        path
+    ).head
 
 
 def _models(paths: tuple[str, ...], options: dict[str, Any], outputs: list[Path | None]) -> dict[str, Model]:
@@ -48,7 +53,7 @@ def _models(paths: tuple[str, ...], options: dict[str, Any], outputs: list[Path 
 
 
 @dataclass(frozen=True, repr=False)
-class _Verdicts(Printed):
+class _Verdicts(Displayable):
     comparisons: list[Comparison]
     failed: list[Comparison]  # at the gate
 
@@ -76,10 +81,10 @@ def _save_changes(comparisons: list[Comparison], path: Path) -> None:
 
 
 @comparing_options
+@bootstrap_options
 @click.command("compare")
 @click.argument("paths", nargs=-1, required=True, metavar="TRUTH A B [C ...]")
 @json_option
-@bootstrap_options
 @slice_option
 @click.option("--score", type=float, help="Count an object as found only from this score up.  [default: any]")
 @click.option("--objects", type=Path, metavar="FILE", help="Save each lost and gained object as CSV.")

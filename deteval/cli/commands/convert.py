@@ -3,11 +3,10 @@ from typing import Any
 
 import click
 
-from deteval.cli.options.delivery import deliver
-from deteval.cli.options.formats import FORMAT_OPTIONS
-from deteval.cli.options.reading import READING_OPTIONS
-from deteval.cli.output import json_option
-from deteval.writers.conversion import KINDS, WRITERS, convert
+from deteval.cli.options import flags_of
+from deteval.cli.output import deliver, json_option
+from deteval.conversion import KINDS, convert, writers
+from deteval.loaders.options import LoadOptions
 
 
 @click.command("convert")
@@ -15,7 +14,7 @@ from deteval.writers.conversion import KINDS, WRITERS, convert
 @click.argument("output", type=Path)
 @click.option(
     "--to",
-    type=click.Choice([*WRITERS, "table"], case_sensitive=False),
+    type=click.Choice([*writers(), "table"], case_sensitive=False),
     help="The format to write.  [default: by OUTPUT's suffix]",
 )
 @click.option("--truth", metavar="PATH", help="Give predictions the image ids, classes and sizes of this truth.")
@@ -37,4 +36,4 @@ def command(source: str, output: Path, as_json: bool, **options: Any) -> None:
     deliver(written, as_json)
 
 
-command.params += [*FORMAT_OPTIONS, *READING_OPTIONS]
+command.params += flags_of(LoadOptions)

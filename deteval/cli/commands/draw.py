@@ -4,13 +4,11 @@ from typing import Any
 import click
 
 from deteval.analysis.arguments import USUAL_SCORE
-from deteval.analysis.errors.breakdown import KINDS
+from deteval.analysis.breakdown import KINDS
 from deteval.api import evaluate
-from deteval.cli.options.delivery import NOTES_ON_MAP, deliver
-from deteval.cli.options.scoring import scoring_options
-from deteval.cli.output import json_option
-from deteval.cli.parsing import NAMES
-from deteval.errors import InputError
+from deteval.cli.options import NAMES, scoring_options
+from deteval.cli.output import NOTES_ON_MAP, deliver, json_option
+from deteval.exceptions import InputError
 
 
 @scoring_options
@@ -41,7 +39,7 @@ def command(
     options: dict[str, Any],
     **choice: Any,
 ) -> None:
-    """Draw true positives, false positives and missed objects on the pictures in --images.
+    """Draw true positives, false positives and missed objects on the images in --images.
 
     True positives are solid, false positives dashed, missed objects have bold corners, and what is ignored is
     dotted. Matches are at IoU (for poses, OKS) 0.5, or at the first threshold of --iou if that leaves 0.5 out.
@@ -51,11 +49,11 @@ def command(
       deteval draw instances_val.json results.json --images val2017 --worst 20
       deteval draw instances_val.json results.json --images val2017 --show person --kind missed
     """
-    from deteval.visual.album import draw_images
-    from deteval.visual.strokes import opencv
+    from deteval.visual.overlay import draw_images
+    from deteval.visual.painting import opencv
 
     if not options.get("images"):
-        raise InputError("Give the folder of the pictures: --images FOLDER.")
+        raise InputError("Give the folder of the images: --images FOLDER.")
     opencv()
     result = evaluate(truth, predictions, **options)
     classes = show or options.get("classes")

@@ -4,13 +4,10 @@ from typing import Any
 import click
 
 from deteval.analysis.arguments import USUAL_SCORE
-from deteval.analysis.errors.overview import ErrorAnalysis, find_errors
+from deteval.analysis.errors import ErrorAnalysis, find_errors
 from deteval.api import evaluate
-from deteval.cli.options.analysis import slice_option, with_fields
-from deteval.cli.options.delivery import deliver, output_option
-from deteval.cli.options.plots import PlotFolder, plot_options
-from deteval.cli.options.scoring import scoring_options
-from deteval.cli.output import json_option, protect_inputs
+from deteval.cli.options import scoring_options, slice_option, with_fields
+from deteval.cli.output import PlotFolder, deliver, json_option, output_option, plot_options, protect_inputs
 from deteval.output.table import Table
 
 TABLES = ("costs", "class-costs", "mistakes", "confusion", "calibration", "worst-images", "label-errors", "slices")

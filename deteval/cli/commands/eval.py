@@ -3,16 +3,29 @@ from typing import Any
 
 import click
 
-from deteval.cli.options.analysis import bootstrap_options, given, slice_option, with_fields
-from deteval.cli.options.cluster import evaluator_for, scheduler_option
-from deteval.cli.options.delivery import deliver, output_option
-from deteval.cli.options.plots import PlotFolder, plot_options
-from deteval.cli.options.scoring import scoring_options
-from deteval.cli.output import json_option, print_notes, print_remark, protect_inputs
-from deteval.cli.parsing import Parsed
-from deteval.errors import InputError, unknown_choice
+from deteval.cli.options import (
+    Parsed,
+    bootstrap_options,
+    evaluator_for,
+    given,
+    scheduler_option,
+    scoring_options,
+    slice_option,
+    with_fields,
+)
+from deteval.cli.output import (
+    PlotFolder,
+    deliver,
+    json_option,
+    output_option,
+    plot_options,
+    print_notes,
+    print_remark,
+    protect_inputs,
+)
+from deteval.engine.result import Result
+from deteval.exceptions import InputError, unknown_choice
 from deteval.output.table import SHOWN_ROWS, shown
-from deteval.result import Result
 
 
 def _gate(text: str) -> tuple[str, float]:
@@ -27,7 +40,7 @@ def _analyses(
 ) -> tuple[dict[str, Any], list[Any]]:
     """What was asked for beyond the summary: its entries in the JSON document, and the results to print."""
     if with_intervals:
-        from deteval.analysis.uncertainty.intervals import intervals
+        from deteval.analysis.intervals import intervals
 
         found = intervals(result, slices=slicings, **bootstrap)
         return {"intervals": found.to_dict(), "slices": [each.to_dict() for each in found.slices]}, [found]
@@ -40,6 +53,7 @@ def _analyses(
 
 
 @scoring_options
+@bootstrap_options
 @click.command("eval")
 @click.argument("truth")
 @click.argument("predictions")
@@ -62,7 +76,6 @@ def _analyses(
 )
 @slice_option
 @click.option("--intervals", is_flag=True, help="Add bootstrap intervals for the metrics, classes and slices.")
-@bootstrap_options
 @scheduler_option
 @plot_options
 def command(

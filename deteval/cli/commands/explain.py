@@ -4,10 +4,8 @@ from typing import Any
 import click
 
 from deteval.analysis.explain import explain
-from deteval.cli.options.delivery import deliver, output_option
-from deteval.cli.options.plots import PlotFolder, plot_options
-from deteval.cli.options.scoring import input_options
-from deteval.cli.output import json_option, protect_inputs
+from deteval.cli.options import input_options
+from deteval.cli.output import PlotFolder, deliver, json_option, output_option, plot_options, protect_inputs
 
 
 @input_options

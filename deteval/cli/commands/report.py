@@ -4,11 +4,8 @@ from typing import Any
 import click
 
 from deteval.api import evaluate
-from deteval.cli.options.analysis import bootstrap_options, given, with_fields
-from deteval.cli.options.delivery import deliver
-from deteval.cli.options.models import options_of_each
-from deteval.cli.options.scoring import comparing_options
-from deteval.cli.output import json_option, protect_inputs
+from deteval.cli.options import bootstrap_options, comparing_options, given, options_of_each, with_fields
+from deteval.cli.output import deliver, json_option, protect_inputs
 
 
 def _model_names(paths: tuple[str, ...]) -> list[str]:
@@ -21,6 +18,7 @@ def _model_names(paths: tuple[str, ...]) -> list[str]:
 
 
 @comparing_options
+@bootstrap_options
 @click.command("report")
 @click.argument("truth")
 @click.argument("predictions", nargs=-1, required=True)
@@ -31,14 +29,13 @@ def _model_names(paths: tuple[str, ...]) -> list[str]:
 @click.option(
     "--score", type=float, help="The lowest score that counts in the confusion matrix and gallery.  [default: 0.25]"
 )
-@bootstrap_options
 @json_option
 def command(
     truth: str, predictions: tuple[str, ...], output: Path, as_json: bool, options: dict[str, Any], **settings: Any
 ) -> None:
     """Write one HTML file that shows the scores, what costs the most, and the worst mistakes.
 
-    With --images, the mistakes are shown as crops of the pictures. With several PREDICTIONS, the first is the
+    With --images, the mistakes are shown as crops of the images. With several PREDICTIONS, the first is the
     baseline, and the page adds the differences and the objects lost.
 
     \b
@@ -46,7 +43,7 @@ def command(
       deteval report instances_val.json results.json --images val2017 --output report.html
       deteval report instances_val.json old.json new.json
     """
-    from deteval.visual.report.writing import page_path, write_report
+    from deteval.visual.report import page_path, write_report
 
     each = options_of_each(with_fields(options, (), settings["groups"]), len(predictions))
     protect_inputs([page_path(output)], [truth, *predictions, *(value for own in each for value in own.values())])

@@ -5,13 +5,11 @@ from typing import Any
 import click
 import numpy as np
 
+from deteval._system.parallel import thread_count
 from deteval.binary.report import roc_report
-from deteval.cli.options.delivery import deliver, output_option
-from deteval.cli.options.plots import PlotFolder, plot_options
-from deteval.cli.output import json_option, protect_inputs
-from deteval.data import Note
-from deteval.errors import InputError, counted
-from deteval.system.parallel import thread_count
+from deteval.cli.output import PlotFolder, deliver, json_option, output_option, plot_options, protect_inputs
+from deteval.exceptions import InputError, counted
+from deteval.notes import Note
 
 
 @click.command("roc")
@@ -26,7 +24,7 @@ from deteval.system.parallel import thread_count
 @click.option("--threshold", type=float, help="Give the rates here, not at the best Youden's index.")
 @click.option("--max-fpr", type=float, help="Add the partial AUC up to this false positive rate.")
 @click.option("--confidence", default=0.95, show_default=True, help="The level of the intervals.")
-@click.option("--cutoffs", type=Path, metavar="FILE", help="Save the rates at every cut-off as CSV.")
+@click.option("--cutoffs", type=Path, metavar="FILE", help="Save the rates at every confidence threshold as CSV.")
 @output_option("the result", ".json")
 @click.option("--threads", type=int, help="How many threads to read with.  [default: its share of the CPUs]")
 @json_option
@@ -47,7 +45,7 @@ def command(
     plot: PlotFolder | None,
     **options: Any,
 ) -> None:
-    """Score classifiers from a TABLE: AUC, AP, DeLong's tests, and the rates at a cut-off.
+    """Score classifiers from a TABLE: AUC, AP, DeLong's tests, and the rates at a confidence threshold.
 
     TABLE is CSV, TSV, Parquet or JSON Lines, with a row for each sample.
 
@@ -55,8 +53,8 @@ def command(
     Example:
       deteval roc scores.csv --label outcome --positive Poor --score s100b --score ndka
     """
-    from deteval.loaders.tables.class_columns import missing_rows, positive_rows
-    from deteval.loaders.tables.reader import read_table
+    from deteval.cli.labels import missing_rows, positive_rows
+    from deteval.loaders.parsers.table import read_table
 
     if not scores and (cutoffs or not predicted):
         raise InputError(

@@ -3,18 +3,24 @@ from typing import Any
 
 import click
 
-from deteval.analysis.thresholds.choice import choose_thresholds
-from deteval.analysis.thresholds.cutoffs import Cutoffs
-from deteval.analysis.thresholds.froc import froc
-from deteval.analysis.thresholds.image_roc import image_roc
-from deteval.analysis.thresholds.rates import Rates, rates_at
+from deteval.analysis.cutoffs import Cutoffs
+from deteval.analysis.image_level import image_roc
+from deteval.analysis.miss_rate import froc
+from deteval.analysis.rates import Rates, rates_at
+from deteval.analysis.thresholds import choose_thresholds
 from deteval.api import evaluate
-from deteval.cli.options.delivery import NOTES_ON_MAP, deliver, output_option
-from deteval.cli.options.plots import PlotFolder, plot_options
-from deteval.cli.options.scoring import scoring_options
-from deteval.cli.output import json_option, protect_inputs
-from deteval.errors import InputError
-from deteval.protocol import PRESETS
+from deteval.cli.options import scoring_options
+from deteval.cli.output import (
+    NOTES_ON_MAP,
+    PlotFolder,
+    deliver,
+    json_option,
+    output_option,
+    plot_options,
+    protect_inputs,
+)
+from deteval.engine.protocol import PRESETS
+from deteval.exceptions import InputError
 
 
 @scoring_options
@@ -25,14 +31,18 @@ from deteval.protocol import PRESETS
 @click.option("--precision", type=float, help="Choose for the best recall at this precision or more.")
 @click.option("--recall", type=float, help="Choose for the best precision at this recall or more.")
 @click.option("--fp-per-image", type=float, help="Choose for the best recall within this many false positives.")
-@click.option("--per-class/--global", default=None, help="A cut-off for each class (the default), or one for all.")
-@click.option("--score", type=float, help="Choose nothing: give the rates at this cut-off.")
-@click.option("--apply", "saved", type=Path, metavar="FILE", help="Choose nothing: give the rates at saved cut-offs.")
+@click.option(
+    "--per-class/--global", default=None, help="A confidence threshold for each class (the default), or one for all."
+)
+@click.option("--score", type=float, help="Choose nothing: give the rates at this confidence threshold.")
+@click.option(
+    "--apply", "saved", type=Path, metavar="FILE", help="Choose nothing: give the rates at saved confidence thresholds."
+)
 @click.option("--size", metavar="NAME", help="Count only objects in this size range.")
 @click.option("--confidence", default=0.95, show_default=True, help="The level of the intervals.")
 @click.option("--froc", "with_froc", is_flag=True, help="Add the log-average miss rate and FROC.")
 @click.option("--image-level", is_flag=True, help="Add AUC and MCC for whether each class is in the image.")
-@output_option("the cut-offs and their rates", ".json", ".csv")
+@output_option("the confidence thresholds and their rates", ".json", ".csv")
 @json_option
 @plot_options
 def command(
@@ -50,7 +60,7 @@ def command(
     options: dict[str, Any],
     **choice: Any,
 ) -> None:
-    """Choose the score cut-offs to ship, or give precision and recall at some.
+    """Choose the score confidence thresholds to ship, or give precision and recall at some.
 
     Detections are matched at IoU (for poses, OKS) 0.5, unless --iou gives another.
 
@@ -61,7 +71,7 @@ def command(
     """
     choice = {name: value for name, value in choice.items() if value is not None}
     if (score is not None) + (saved is not None) + bool(choice.keys() - {"beta"}) > 1:
-        raise InputError("Give only one of --score, --apply, and the options that choose cut-offs.")
+        raise InputError("Give only one of --score, --apply, and the options that choose confidence thresholds.")
     protect_inputs(outputs, [truth, predictions, saved, *options.values()])
     given = Cutoffs.load(saved) if saved else score
     if isinstance(given, Cutoffs) and "protocol" not in options:

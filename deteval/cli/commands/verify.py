@@ -4,9 +4,8 @@ from typing import Any
 import click
 
 from deteval.analysis.verify import verify
-from deteval.cli.options.delivery import deliver, output_option
-from deteval.cli.options.scoring import scoring_options
-from deteval.cli.output import json_option, protect_inputs
+from deteval.cli.options import scoring_options
+from deteval.cli.output import deliver, json_option, output_option, protect_inputs
 
 
 @scoring_options

@@ -1,39 +1,34 @@
 """Score sharded boxes on a Dask cluster: match by image, regroup by class, and trace curves by class.
 
-The shards are read twice: first for an outline, from which the work is planned, and then to be matched. Every
+The shards are read twice: first for a summary, from which the work is planned, and then to be matched. Every
 value on the cluster is the outcome of a task, so the scheduler can make again whatever a lost worker held.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Integral
 from operator import getitem
-from typing import Any
+from typing import Any, Unpack
 
 from distributed import Client, KilledWorker
 
-from deteval.columns.catalog import Id
-from deteval.data import GroundTruth
-from deteval.errors import InputError, excerpt
-from deteval.integrations.dask.by_class import trace_group
-from deteval.integrations.dask.by_image import match_part, parts_of, split_shard
-from deteval.integrations.dask.outlines import Outline, merged, outline_of
-from deteval.integrations.dask.plan import Plan, plan_for
-from deteval.integrations.dask.result import ClusterResult
-from deteval.integrations.dask.shards import Shards
-from deteval.loaders import JOINING_OPTIONS
-from deteval.loaders.common.box_formats import NORMALISED
-from deteval.loaders.hints import split_options
-from deteval.protocol import Protocol
-from deteval.scoring import chosen_geometry, protocol_for
-from deteval.system.files import PathLike
-from deteval.system.parallel import thread_count
+from deteval._system.files import PathLike
+from deteval.engine.data import GroundTruth
+from deteval.engine.prepare import protocol_for
+from deteval.engine.protocol import Protocol
+from deteval.engine.result import Result
+from deteval.exceptions import InputError, excerpt
+from deteval.geometry.boxes import NORMALISED
+from deteval.integrations.dask.plan import WorkPlan, plan_for
+from deteval.integrations.dask.shards import Shards, ShardSummary, merged, summary_of
+from deteval.integrations.dask.tasks import gather_result, match_part, parts_of, split_shard, trace_group
+from deteval.loaders.options import EvaluateOptions, parse_options
 
-__all__ = ["ClusterResult", "evaluate"]
+__all__ = ["evaluate"]
 
 PART_SIZE = 1_000_000
-MERGED_TOGETHER = 8  # outlines
+MERGED_TOGETHER = 8  # summaries
 PATIENCE = 30  # seconds, for a cluster without workers to get one
 
 
@@ -42,47 +37,46 @@ def evaluate(
     predictions: PathLike,
     *,
     client: Client | str,
-    protocol: Protocol | PathLike | None = None,
-    classes: Iterable[Id] | None = None,
-    image_ids: Iterable[Id] | None = None,
     part_size: int = PART_SIZE,
-    threads: int | None = None,
-    **options: Any,
-) -> ClusterResult:
+    **options: Unpack[EvaluateOptions],
+) -> Result:
     """Give the numbers that `deteval.evaluate` gives for the same paths and options, to the last bit.
 
     Args:
-        truth, predictions: Each a folder of Parquet or JSON Lines shards, or any one input that a worker can hold.
+        truth: A folder of Parquet or JSON Lines shards, or any one input that a worker can hold.
+        predictions: Likewise.
         client: A Dask client, or its scheduler's address. The workers must see the files at the same paths.
         part_size: About how many boxes a task takes. It decides the memory that a worker needs, and no result.
-        threads: Unused, since each task runs on one of the workers' threads.
+        **options: As for `deteval.evaluate`. `threads` has no effect, since each task runs on a worker's thread.
+
+    Returns:
+        A result with the metrics, classes, interpolated curves and notes, but no row for each detection.
+
+    Raises:
+        InputError: The input cannot be scored, the scheduler cannot be reached, or the workers ran out of memory.
+
+    >>> evaluate("truth/", "predictions/", client="tcp://scheduler:8786").metrics["mAP"]  # doctest: +SKIP
     """
-    thread_count(threads)
+    parsed = parse_options(options)
     if not isinstance(part_size, Integral) or part_size < 1:
         raise InputError(f"part_size is {excerpt(part_size)}; give a number of boxes, such as {PART_SIZE:_}.")
-    protocol = None if protocol is None else Protocol.of(protocol)
-    truth_hints, hints, rules = split_options(
-        options | {"geometry": chosen_geometry(options.get("geometry"), protocol)}
-    )
-    said = {name: value for name in JOINING_OPTIONS if (value := rules.pop(name, None)) is not None}
-    sides = [Shards.of(truth, truth_hints), Shards.of(predictions, replace(hints, image_map=said.get("image_map")))]
-    chosen = tuple(list(ids) if isinstance(ids, Iterator) else ids for ids in (image_ids, classes))
+    sides = [Shards.of(truth, True, parsed.truth), Shards.of(predictions, False, parsed.predictions)]
 
     with _connected(client) as client:
         sides = [_with_table_format(client, shards) for shards in sides]
         of_truth_shards, objects = _survey(client, sides[0], None)
-        protocol, has_hierarchy = client.submit(_rules_for, objects, protocol, rules, pure=False).result()
+        protocol, has_hierarchy = client.submit(_rules_for, objects, parsed.protocol, parsed.rules, pure=False).result()
         if has_hierarchy:
             sides[0] = replace(sides[0], with_ancestors=True)
             of_truth_shards, objects = _survey(client, sides[0], None)
         of_found_shards, found = _survey(client, sides[1], objects)
-        plan = client.submit(plan_for, objects, found, protocol, said, chosen, part_size, pure=False)
+        plan = client.submit(plan_for, objects, found, protocol, parsed, part_size, pure=False)
         touched = [
-            client.gather(client.map(parts_of, outlines, is_truth=shards.hints.is_truth, plan=plan, pure=False))
-            for shards, outlines in zip(sides, (of_truth_shards, of_found_shards), strict=True)
+            client.gather(client.map(parts_of, summaries, is_truth=shards.is_truth, plan=plan, pure=False))
+            for shards, summaries in zip(sides, (of_truth_shards, of_found_shards), strict=True)
         ]
         del of_truth_shards, of_found_shards, found  # the workers keep whatever a future here refers to
-        result: ClusterResult = _score(client, sides, touched, objects, plan).result()
+        result: Result = _score(client, sides, touched, objects, plan).result()
         return result
 
 
@@ -124,7 +118,7 @@ def _with_table_format(client: Client, shards: Shards) -> Shards:
 
 
 def _survey(client: Client, shards: Shards, truth: Any) -> tuple[list[Any], Any]:
-    """Futures of each shard's outline, and of the whole input's."""
+    """Futures of each shard's summary, and of the whole input's."""
     level = each = client.map(_outline, range(len(shards.paths)), shards=shards, truth=truth, pure=False)
     while level is each or len(level) > 1:
         runs = [level[first : first + MERGED_TOGETHER] for first in range(0, len(level), MERGED_TOGETHER)]
@@ -132,18 +126,16 @@ def _survey(client: Client, shards: Shards, truth: Any) -> tuple[list[Any], Any]
     return each, level[0]
 
 
-def _outline(index: int, shards: Shards, truth: Outline[GroundTruth] | None) -> Outline[Any]:
-    if truth is None:
-        return outline_of(shards.read_truth(index))
-    return outline_of(shards.read_predictions(index, truth.sample))
+def _outline(index: int, shards: Shards, truth: ShardSummary[GroundTruth] | None) -> ShardSummary[Any]:
+    return summary_of(shards.read(index, None if truth is None else truth.sample))
 
 
-def _rules_for(truth: Outline[GroundTruth], given: Any, rules: dict[str, Any]) -> tuple[Protocol, bool]:
+def _rules_for(truth: ShardSummary[GroundTruth], given: Any, rules: dict[str, Any]) -> tuple[Protocol, bool]:
     protocol = protocol_for(truth.sample, given, rules)
     return protocol, protocol.hierarchy and bool(truth.sample.hierarchy)
 
 
-def _sizes(plan: Plan) -> tuple[int, int]:
+def _sizes(plan: WorkPlan) -> tuple[int, int]:
     return len(plan.parts), len(plan.groups)
 
 
@@ -167,6 +159,6 @@ def _score(client: Client, sides: list[Shards], touched: list[Any], truth: Any, 
     for part in range(parts):
         matched.append(apart(client.submit(match_part, *pieces[part], plan, part, priority=1, pure=False), groups + 1))
         pieces[part] = [], []
-    findings, *shares = map(list, zip(*matched, strict=True))
-    traced = [client.submit(trace_group, shares[group], plan, group, pure=False) for group in range(groups)]
-    return client.submit(ClusterResult, plan, findings, traced, pure=False)
+    part_summaries, *shares = map(list, zip(*matched, strict=True))
+    traced = [client.submit(trace_group, shares[group], pure=False) for group in range(groups)]
+    return client.submit(gather_result, plan, part_summaries, traced, pure=False)

@@ -1,6 +1,5 @@
 """What every task must agree on: the images and classes that are scored, and how they are divided up."""
 
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -8,16 +7,17 @@ from typing import Any
 import numpy as np
 from dask.sizeof import sizeof
 
-from deteval.columns.boxes import Boxes
-from deteval.columns.catalog import Catalog, Id, Indices
-from deteval.data import GroundTruth, LabelledBoxes, Note, Predictions
-from deteval.errors import counted
-from deteval.geometry import Shapes
-from deteval.integrations.dask.outlines import Counts, Outline
-from deteval.loaders.joining.join import join
-from deteval.matching import ANY_CLASS
-from deteval.protocol import Protocol
-from deteval.scoring import subset
+from deteval._system.arrays import Counts, Indices
+from deteval.engine.catalog import Catalog
+from deteval.engine.data import GroundTruth, LabelledBoxes, Predictions
+from deteval.engine.matches import ANY_CLASS, Matches
+from deteval.engine.prepare import prepare
+from deteval.engine.protocol import Protocol
+from deteval.geometry import Geometry
+from deteval.geometry.boxes import Boxes
+from deteval.integrations.dask.shards import ShardSummary
+from deteval.loaders.join import join, note_unknown_classes
+from deteval.loaders.options import ParsedOptions
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +32,9 @@ class Route:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class WorkPlan:
     protocol: Protocol
-    truth: GroundTruth  # the outlines' samples, joined and narrowed to the subset
+    truth: GroundTruth  # the summaries' samples, joined and narrowed to the subset
     predictions: Predictions
     routes: tuple[Route, Route]  # of the truth and the predictions
     box_scale: Any
@@ -52,26 +52,29 @@ def _size_of_fields(value: Any) -> int:
 
 
 # Without their sizes, a worker would not know to move these to its disk.
-sizeof.register((Boxes, Catalog, LabelledBoxes, Shapes, Outline, Route, Plan), _size_of_fields)
+sizeof.register((Boxes, Catalog, LabelledBoxes, Geometry, ShardSummary, Route, WorkPlan, Matches), _size_of_fields)
 
 
 def plan_for(
-    objects: Outline[GroundTruth],
-    found: Outline[Predictions],
+    objects: ShardSummary[GroundTruth],
+    found: ShardSummary[Predictions],
     protocol: Protocol,
-    said: Mapping[str, Any],
-    chosen: tuple[Iterable[Id] | None, Iterable[Id] | None],
+    options: ParsedOptions,
     part_size: int,
-) -> Plan:
-    """`said` holds the options for joining, and `chosen` the images and classes of a subset."""
-    joined = join(found.sample, objects.sample, {name: said[name] for name in said if name != "box_scale"})
+) -> WorkPlan:
+    maps = {name: value for name, value in options.predictions.items() if name in ("class_map", "image_map")}
+    joined = join(found.sample, objects.sample, maps)
     positions, labels = (np.full(len(counts), -1, np.int32) for counts in (found.by_image, found.by_class))
     positions[found.sample.image], labels[found.sample.label] = joined.image, joined.label
-    unknown = int(found.by_class[labels >= len(objects.sample.classes)].sum())
-    in_sample = int(np.count_nonzero(joined.label >= len(objects.sample.classes)))
-    joined = replace(joined, notes=tuple(_recounted(note, in_sample, unknown) for note in joined.notes))
+    is_unknown = labels >= len(objects.sample.classes)  # the note on these has counted only the sample's
+    unknown = note_unknown_classes(
+        objects.sample.source, found.sample.classes.take(is_unknown), found.by_class[is_unknown]
+    )
+    joined = replace(joined, notes=(*(note for note in joined.notes if note.code != "unknown-class"), *unknown))
 
-    truth, predictions = subset(objects.sample.on_images(joined.images), joined, protocol, *chosen)
+    truth, predictions = prepare(
+        objects.sample.on_images(joined.images), joined, protocol, options.image_ids, options.classes
+    )
     own = objects.sample
     routes = (
         _route(objects, truth.images.locate(own.images.ids), truth.classes.locate(own.classes.ids)),
@@ -86,21 +89,14 @@ def plan_for(
     by_class = _totals(routes[0].labels, objects.by_class, len(predictions.classes))
     by_class += _totals(routes[1].labels, found.by_class, len(predictions.classes))
     parts = _runs(wanted + predicted, part_size)
-    groups = [slice(0, 1)] if protocol.class_agnostic else _runs(by_class, part_size)
+    groups = [slice(0, len(by_class))] if protocol.class_agnostic else _runs(by_class, part_size)
     examined = int(np.argmax([np.minimum(wanted[part], predicted[part]).sum() for part in parts]))
-    return Plan(protocol, truth, predictions, routes, said.get("box_scale"), parts, groups, examined)
+    return WorkPlan(protocol, truth, predictions, routes, options.predictions.get("box_scale"), parts, groups, examined)
 
 
-def _recounted(note: Note, in_sample: int, in_all: int) -> Note:
-    if note.code != "unknown-class":
-        return note
-    before, after = (f"the class of {counted(count, 'prediction')}:" for count in (in_sample, in_all))
-    return replace(note, message=note.message.replace(before, after))
-
-
-def _route(outline: Outline[Any], positions: Indices, labels: Indices) -> Route:
-    images, classes = Catalog(outline.sample.images.ids), Catalog(outline.sample.classes.ids)
-    return Route(images, classes, positions, labels, np.cumsum([0, *outline.shard_lengths]))
+def _route(summary: ShardSummary[Any], positions: Indices, labels: Indices) -> Route:
+    images, classes = Catalog(summary.sample.images.ids), Catalog(summary.sample.classes.ids)
+    return Route(images, classes, positions, labels, np.cumsum([0, *summary.shard_lengths]))
 
 
 def _followed(first: Indices, second: Indices) -> Indices:

@@ -1,22 +1,33 @@
-"""An input as files that can be read apart, each as the whole folder would be."""
+"""An input as files that can be read apart, and a summary of them: all their images and classes, and a few boxes.
 
-import os
+A summary has the first box of each image and class, and the one with the largest number. That is enough for `join`
+to settle images, classes and units as it would on the whole input.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar, cast
 
-from deteval.data import GroundTruth, Predictions
-from deteval.errors import InputError, excerpt
-from deteval.loaders import box_tables, formats
-from deteval.loaders.common.assembly import as_predictions, as_truth
-from deteval.loaders.common.box_formats import NORMALISED
-from deteval.loaders.common.folders import shard_paths
-from deteval.loaders.hints import Hints
-from deteval.rules.checks import GEOMETRY_WORDS
-from deteval.rules.hierarchy import with_ancestors
-from deteval.system.files import as_path
+import numpy as np
+from numpy.typing import NDArray
+
+from deteval._system.arrays import Counts
+from deteval.engine.catalog import Catalog
+from deteval.engine.data import GroundTruth, Predictions
+from deteval.engine.prepare import with_ancestors
+from deteval.exceptions import InputError, excerpt
+from deteval.geometry.base import RawShapes
+from deteval.geometry.boxes import NORMALISED
+from deteval.loaders import source_of
+from deteval.loaders.build import build_predictions, build_truth
+from deteval.loaders.formats import read_annotations, recognise, tables
+from deteval.loaders.options import SourceOptions
+from deteval.notes import summed_notes
 
 FOR_WHOLE_TRUTH = ("images", "images_from", "split", "verified_labels", "class_hierarchy")
+
+Table = TypeVar("Table", GroundTruth, Predictions)
 
 
 @dataclass(frozen=True)
@@ -25,61 +36,127 @@ class Shards:
 
     source: str
     paths: list[Path]
-    hints: Hints
+    is_truth: bool
+    options: SourceOptions
     table_format: str | None = None  # what the boxes of several tables mean, which no one of them can tell
     with_ancestors: bool = False
 
     @classmethod
-    def of(cls, given: Any, hints: Hints) -> Self:
-        if not isinstance(given, str | os.PathLike):
-            raise InputError(f"A cluster reads {hints.role} from files, not from {excerpt(given)}. Give a path.")
-        source, paths = str(given), [as_path(given)]
-        if paths[0].is_dir():
-            name, found = formats.recognise(given, hints)
-            if name in ("jsonl", "table", "openimages") and isinstance(found, Path) and found.is_dir():
-                source, paths, hints = str(found), shard_paths(found), replace(hints, format=name)
-                paths = [path for path in paths if path.stat().st_size] or [found]
+    def of(cls, given: Any, is_truth: bool, options: SourceOptions) -> Self:
+        source = source_of(given, is_truth, options, 1)
+        if not source.is_path:
+            raise InputError(f"A cluster reads {source.role} from files, not from {excerpt(given)}. Give a path.")
+        name, paths = str(given), [source.path]
+        if source.path.is_dir() and (found := recognise(source))[1].shards:
+            format_, source = found
+            name, paths = source.name, [path for path in source.shards if path.stat().st_size] or [source.path]
+            options = {**options, "format": format_.name if format_ is tables.FORMAT else "jsonl"}
         for option in FOR_WHOLE_TRUTH:
-            if hints.is_truth and len(paths) > 1 and getattr(hints, option) is not None:
+            if is_truth and len(paths) > 1 and option in options:
                 raise InputError(
-                    f"On a cluster, {hints.option(option)} ({option}=) needs the truth in one file, and {source} has "
+                    f"On a cluster, {source.flag(option)} ({option}=) needs the truth in one file, and {name} has "
                     f"{len(paths):,} shards. Choose images with --image-ids, or write the truth as one file."
                 )
-        shards = cls(source, [path.absolute() for path in paths], hints)
-        if shards.are_tables and hints.geometry not in (None, "box", *formats.SHAPES["box_tables"]):
+        shards = cls(name, [path.absolute() for path in paths], is_truth, options)
+        if shards.are_tables and source.geometry not in (tables.FORMAT.geometries or ()):
             raise InputError(
-                f"The shards of {source} are tables, which hold no {GEOMETRY_WORDS[str(hints.geometry)]}. "
+                f"The shards of {name} are tables, which hold no {source.geometry.plural}. "
                 "Write those as COCO's records in JSON Lines files, or pass --geometry box."
             )
         return shards
 
     @property
     def are_tables(self) -> bool:
-        return len(self.paths) > 1 and self.hints.format != "jsonl"
+        return len(self.paths) > 1 and self.options.get("format") == tables.FORMAT.name
 
     def own_format(self, index: int) -> str | None:
         """What one table's boxes seem to mean, or None if it has none."""
-        found = box_tables.read(self.paths[index], self.hints, 1, None)
-        return found.box_format if len(found.values) else None
+        found = read_annotations(source_of(self.paths[index], self.is_truth, self.options, 1))
+        return cast(RawShapes, found.shapes).box_format if len(found) else None
 
-    def read_truth(self, index: int) -> GroundTruth:
-        if self.are_tables:
-            return as_truth(self._table(index, None), self.hints)
-        truth = formats.read_truth(self.paths[index], self.hints, 1)
-        return with_ancestors(truth) if self.with_ancestors else truth
+    def read(self, index: int, truth: GroundTruth | None) -> Any:
+        """One shard. Predictions come in the units of `truth`, but are not joined to it."""
+        source = source_of(self.paths[index], self.is_truth, self.options, 1, None if self.is_truth else truth)
+        found = read_annotations(source)
+        if self.table_format and isinstance(raw := found.shapes, RawShapes):
+            if len(found) and raw.box_format.removesuffix(NORMALISED) != self.table_format.removesuffix(NORMALISED):
+                raise InputError(
+                    f"The columns of {found.source} give boxes as {raw.box_format}, and those of other shards of "
+                    f"{self.source} as {self.table_format}. Write every shard with the same columns."
+                )
+            found = replace(found, shapes=replace(raw, box_format=self.table_format))
+        if not self.is_truth:
+            return build_predictions(found, source)
+        return with_ancestors(build_truth(found, source)) if self.with_ancestors else build_truth(found, source)
 
-    def read_predictions(self, index: int, truth: GroundTruth) -> Predictions:
-        """In the units of `truth`, but not joined to it."""
-        if self.are_tables:
-            return as_predictions(self._table(index, truth), truth, self.hints)
-        return formats.read_predictions(self.paths[index], truth, self.hints, 1)
 
-    def _table(self, index: int, truth: GroundTruth | None) -> Any:
-        found = box_tables.read(self.paths[index], self.hints, 1, truth)
-        shared = self.table_format or found.box_format
-        if len(found.values) and found.box_format.removesuffix(NORMALISED) != shared.removesuffix(NORMALISED):
-            raise InputError(
-                f"The columns of {found.source} give boxes as {found.box_format}, and those of other shards of "
-                f"{self.source} as {shared}. Write every shard with the same columns."
-            )
-        return replace(found, box_format=shared)
+@dataclass(frozen=True, eq=False)
+class ShardSummary(Generic[Table]):
+    sample: Table  # its `records` count through all the shards
+    by_image: Counts
+    by_class: Counts
+    shard_lengths: list[int]
+
+
+def summary_of(boxes: Table) -> ShardSummary[Table]:
+    by_image = np.bincount(boxes.image, minlength=len(boxes.images))
+    return ShardSummary(_sample(boxes), by_image, np.bincount(boxes.label, minlength=len(boxes.classes)), [len(boxes)])
+
+
+def merged(summaries: Sequence[ShardSummary[Table]], source: str) -> ShardSummary[Table]:
+    """The summary of these shards, one after another."""
+    lengths = [length for summary in summaries for length in summary.shard_lengths]
+    summaries = [summary for summary in summaries if len(summary.sample.images)] or summaries[:1]
+    if len(summaries) == 1:
+        only = summaries[0]
+        return ShardSummary(replace(only.sample, source=source), only.by_image, only.by_class, lengths)
+    samples = [summary.sample for summary in summaries]
+    firsts = np.cumsum([0, *(sum(summary.shard_lengths) for summary in summaries)])
+    whole = samples[0].concat(
+        [replace(each, records=each.record_numbers() - 1 + first) for each, first in zip(samples, firsts, strict=False)]
+    )
+    whole = whole.on_images(whole.images.sorted()).of_classes(whole.classes.sorted())
+    _check_names([each.images for each in samples], whole.images, source, "image")
+    _check_names([each.classes for each in samples], whole.classes, source, "class")
+    by_image, by_class = np.zeros(len(whole.images), np.int64), np.zeros(len(whole.classes), np.int64)
+    for summary in summaries:
+        by_image[whole.images.locate(summary.sample.images.ids)] += summary.by_image
+        by_class[whole.classes.locate(summary.sample.classes.ids)] += summary.by_class
+    shared: dict[str, Any] = {
+        "source": source,
+        "notes": tuple(summed_notes(note for each in samples for note in each.notes)),
+    }
+    for each in samples:
+        if isinstance(each, GroundTruth) and each.default_protocol != GroundTruth.default_protocol:
+            shared["default_protocol"] = each.default_protocol
+    return ShardSummary(replace(_sample(whole), **shared), by_image, by_class, lengths)
+
+
+def _sample(boxes: Table) -> Table:
+    kinds = [boxes.image, 2 * boxes.label + boxes.crowd if isinstance(boxes, GroundTruth) else boxes.label]
+    is_kept = np.zeros(len(boxes), bool)
+    if len(boxes):
+        is_kept[boxes.boxes.values.argmax() // 4] = True
+        for kind in kinds:
+            first = np.full(kind.max() + 1, len(boxes))
+            np.minimum.at(first, kind, np.arange(len(boxes)))
+            is_kept[first[first < len(boxes)]] = True
+    return copied_rows(boxes, is_kept)
+
+
+def copied_rows(boxes: Table, rows: NDArray[Any], **changes: Any) -> Table:
+    """`take`, but sharing nothing with `boxes`, such as the text of the other masks."""
+    part = boxes.take(rows, **changes)
+    return replace(part, shapes=part.shapes.concat([part.shapes]))
+
+
+def _check_names(catalogs: Sequence[Catalog], union: Catalog, source: str, what: str) -> None:
+    for catalog in catalogs:
+        if union.names is not None and catalog.names is not None:
+            kept = union.names[union.locate(catalog.ids)]
+            for row in np.flatnonzero(kept != catalog.names)[:1]:
+                raise InputError(
+                    f"The shards of {source} call the {what} {excerpt(catalog.ids[row])} both {excerpt(kept[row])} and "
+                    f"{excerpt(catalog.names[row])}. Ids must be those of the whole data set, "
+                    "not counted afresh in each shard."
+                )

@@ -3,9 +3,8 @@
 Those that draw curves also take a dictionary of models by name, and put them on one axis.
 """
 
-from deteval.visual.plots.bars import class_ap, differences, error_breakdown, explanation
+from deteval.visual.plots.bars import class_ap, confusion_matrix, differences, error_breakdown, explanation
 from deteval.visual.plots.curves import froc, miss_rate, pr, pr_by_class, pr_by_iou, roc
-from deteval.visual.plots.matrix import confusion_matrix
 from deteval.visual.plots.scores import rates, reliability, score_histogram
 
 __all__ = [

@@ -1,32 +1,50 @@
-"""Plots with a row for each class, kind of error or rule."""
+"""Bar charts, and the confusion matrix."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
 
-from deteval.analysis.comparing.comparison import Comparison
-from deteval.analysis.errors.breakdown import KINDS, ErrorBreakdown
+from deteval.analysis.breakdown import KINDS, ErrorBreakdown
+from deteval.analysis.comparison import Comparison
+from deteval.analysis.confusion import BACKGROUND, ConfusionMatrix
 from deteval.analysis.explain import Explanation, Overview
-from deteval.analysis.uncertainty.intervals import Intervals
+from deteval.analysis.intervals import Intervals
+from deteval.binary import Confusion
 from deteval.binary.delong import percent
-from deteval.columns.catalog import Catalog
-from deteval.output.summary import Summary
+from deteval.engine.catalog import Catalog
+from deteval.engine.result import Result
+from deteval.engine.summary import Summary
 from deteval.output.table import Table, shown
-from deteval.result import Result
-from deteval.visual.palette import BLUE, GREY, SERIES, VERMILION
+from deteval.visual.charts import most_confused
 from deteval.visual.plots.style import MARKERS, NAME_LENGTH, UNIT, Models, axis, by_name, expect, finish, text
-from deteval.visual.wording import class_names
+from deteval.visual.style import BLUE, GREY, SERIES, VERMILION, class_names
 
-MOST_NAMED = 30  # rows; beyond it the classes become a curve over their rank
+MAX_NAMED = 30  # rows; beyond it the classes become a curve over their rank
 HATCHES = (None, "////", "....", "xxxx")
 
 
 def class_ap(models: Models[Result | Summary | Intervals], *, ax: Axes | None = None) -> Axes:
-    """Each class's AP, best first, with its interval if `Intervals` are given.
+    """Plot each class's AP, best first.
 
     The first model sets the order. More than 30 classes are drawn over their rank, and only a few are named.
+
+    Args:
+        models: A result or its `Intervals`, or several in a dictionary by name.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> class_ap(result).get_title("left")
+    'AP by class'
     """
     named, ax = by_name(models, Result, Summary, Intervals), axis(ax)
     first = next(iter(named.values()))
@@ -36,7 +54,23 @@ def class_ap(models: Models[Result | Summary | Intervals], *, ax: Axes | None = 
 
 
 def differences(comparisons: Models[Comparison], *, ax: Axes | None = None) -> Axes:
-    """Each class's change in AP from the baseline, with its interval."""
+    """Plot each class's change in AP from the baseline, with its interval.
+
+    Args:
+        comparisons: `compare`'s result, or several in a dictionary by name.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> differences(deteval.compare(result, result, resamples=100)).get_title("left")
+    'b minus a'
+    """
     named, ax = by_name(comparisons, Comparison), axis(ax)
     tables = {name: each.per_class for name, each in named.items()}
     is_ranked = _dots(ax, tables, "difference", "Difference in AP", None)
@@ -47,7 +81,23 @@ def differences(comparisons: Models[Comparison], *, ax: Axes | None = None) -> A
 
 
 def error_breakdown(models: Models[ErrorBreakdown], *, ax: Axes | None = None) -> Axes:
-    """The mAP that fixing each kind of error would add."""
+    """Plot the mAP that fixing each kind of error would add.
+
+    Args:
+        models: `analysis.error_breakdown`'s result, or several in a dictionary by name.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> error_breakdown(deteval.analysis.error_breakdown(result)).get_title("left")
+    'What each kind of error costs at IoU 0.5'
+    """
     named, ax = by_name(models, ErrorBreakdown), axis(ax)
     height = 0.75 / len(named)
     for number, (name, found) in enumerate(named.items()):
@@ -68,7 +118,23 @@ def error_breakdown(models: Models[ErrorBreakdown], *, ax: Axes | None = None) -
 
 
 def explanation(found: Explanation | Overview, *, ax: Axes | None = None) -> Axes:
-    """The steps from one protocol's mAP to another's, or the mAP under each protocol."""
+    """Plot the steps from one protocol's mAP to another's, or the mAP under each protocol.
+
+    Args:
+        found: `explain`'s result.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws.
+
+    >>> import deteval
+    >>> found = deteval.explain("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> explanation(found).get_title("left")
+    'The same detections under each protocol'
+    """
     expect(found, Explanation, Overview)
     ax = axis(ax)
     if isinstance(found, Overview):
@@ -107,7 +173,7 @@ def _dots(ax: Axes, tables: Mapping[str, Table], column: str, meaning: str, limi
     first = next(iter(tables.values()))
     order = np.argsort(-first[column], kind="stable")[: np.count_nonzero(~np.isnan(first[column]))]
     classes = Catalog(first["id"], first["name"]).take(order)
-    names, is_ranked = class_names(classes, NAME_LENGTH), len(order) > MOST_NAMED
+    names, is_ranked = class_names(classes, NAME_LENGTH), len(order) > MAX_NAMED
     for number, (name, table) in enumerate(tables.items()):
         rows, colour = Catalog(table["id"]).locate(classes.ids), SERIES[number % len(SERIES)]
         value, low, high = (
@@ -131,3 +197,49 @@ def _dots(ax: Axes, tables: Mapping[str, Table], column: str, meaning: str, limi
         _name_rows(ax, names)
         ax.set(xlabel=meaning, xlim=limits)
     return is_ranked
+
+
+def confusion_matrix(found: ConfusionMatrix | Confusion, *, most: int = 15, ax: Axes | None = None) -> Axes:
+    """Plot a detector's or a classifier's counts, shaded by their share of the row.
+
+    Args:
+        found: The result of `analysis.confusion_matrix` or of `binary.confusion`.
+        most: Of more classes than this, those in the largest confusions are shown.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> confusion_matrix(deteval.analysis.confusion_matrix(result)).get_title("left")
+    'Confusion at IoU 0.5 and scores from 0.25'
+    """
+    expect(found, ConfusionMatrix, Confusion)
+    ax = axis(ax)
+    if isinstance(found, Confusion):
+        counts = np.array([[found.tp, found.fn], [found.fp, found.tn]])
+        names, totals = ["positive", "negative"], counts.sum(axis=1)
+        title = "Confusion" + ("" if found.threshold is None else f" at a threshold of {found.threshold:.4g}")
+    else:
+        chosen, counts, totals = most_confused(found, most)
+        every = [*class_names(found.classes, 20), BACKGROUND]
+        names, title = [text(every[label]) for label in chosen], found.title.removesuffix(":")
+        if len(chosen) < len(every):
+            title += f"\n{len(chosen) - 1} of {len(every) - 1:,} classes: the most confused"
+    shares = counts / np.where(totals > 0, totals, 1)[:, None]
+    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label="Share of the row", shrink=0.8)
+    size = min(10, 104 / len(names))
+    for row, column in np.argwhere(counts):
+        count, colour = counts[row, column], "white" if shares[row, column] > 0.55 else "black"
+        figure = EngFormatter(sep="")(float(f"{count:.2g}")) if count >= 1000 and len(names) > 8 else f"{count:.10g}"
+        ax.text(column, row, figure, ha="center", va="center", color=colour, fontsize=size)
+    ticks = range(len(names))
+    slant: dict[str, Any] = dict(rotation=40, ha="right", rotation_mode="anchor") if len("".join(names)) > 36 else {}
+    ax.set_xticks(ticks, names, fontsize=min(10, size + 2), **slant)
+    ax.set_yticks(ticks, names, fontsize=min(10, size + 2))
+    return finish(ax, title, "Predicted", "True", grid=None)

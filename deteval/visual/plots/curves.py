@@ -9,16 +9,15 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.ticker import StrMethodFormatter
 
-from deteval.analysis.thresholds.froc import Froc, FrocCurve
-from deteval.analysis.thresholds.tally import label_of
-from deteval.analysis.wording import OVERLAP_NAMES, overlap_name
+from deteval._system.arrays import Floats
+from deteval.analysis.miss_rate import Froc, FrocCurve
+from deteval.analysis.tally import label_of
 from deteval.binary import Confusion, PrCurve, RocCurve, RocReport
-from deteval.columns.catalog import Id
-from deteval.curves import Floats
-from deteval.errors import counted
+from deteval.engine.catalog import Id
+from deteval.engine.result import Result
+from deteval.exceptions import counted
 from deteval.output.table import shown
-from deteval.result import Result
-from deteval.visual.palette import BLACK, FAINT, GREY, SERIES
+from deteval.visual.charts import sampled_curves
 from deteval.visual.plots.style import (
     MARKERS,
     NAME_LENGTH,
@@ -33,11 +32,10 @@ from deteval.visual.plots.style import (
     text,
     thinned,
 )
-from deteval.visual.sampled import sampled_curves
-from deteval.visual.wording import class_names
+from deteval.visual.style import BLACK, FAINT, GREY, SERIES, class_names
 
 ISO_F1 = (0.2, 0.4, 0.6, 0.8)
-MOST_NAMED_IOUS = 12
+MAX_NAMED_IOUS = 12
 
 
 def pr(
@@ -48,10 +46,25 @@ def pr(
     raw: bool = True,
     ax: Axes | None = None,
 ) -> Axes:
-    """Precision against recall: of a detector's class, of the mean of its classes, or of a classifier.
+    """Plot precision against recall. The interpolated curve is bold.
 
-    The interpolated curve is bold. With `raw`, the precision at each detection or score is drawn thinly under it.
-    `iou` is by default 0.5, or else the protocol's first.
+    Args:
+        models: A detector's result or a classifier's `pr_curve`, or several in a dictionary by name.
+        class_: A class, by id or name. By default, the mean of the classes.
+        iou: One of the protocol's IoU thresholds. By default 0.5, or else the first.
+        raw: Also draw, thinly, the precision at each detection or score.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws, or `iou` or a class is not one of the result's.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> pr(result).get_title("left")
+    'Mean of the classes at IoU 0.5'
     """
     named = by_name(models, Result, PrCurve)
     ax, title = _pr_axis(ax), "Precision and recall"
@@ -78,9 +91,24 @@ def pr(
 def pr_by_class(
     result: Result, classes: Iterable[Id] | None = None, *, iou: float | None = None, ax: Axes | None = None
 ) -> Axes:
-    """The interpolated curve of every class, and their mean.
+    """Plot the interpolated precision-recall curve of every class, and their mean.
 
-    `classes` are named and coloured, and the rest are grey. By default they are the six with the most objects.
+    Args:
+        result: What `evaluate` or `Evaluator.compute` returned.
+        classes: The classes to name and colour; the rest are grey. By default, the six with the most objects.
+        iou: One of the protocol's IoU thresholds. By default 0.5, or else the first.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws, or `iou` or a class is not one of the result's.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> pr_by_class(result).get_title("left")
+    'Precision and recall by class, with AP at IoU 0.5'
     """
     expect(result, Result)
     sampled, objects = sampled_curves(result, iou), result.curves.objects[:, 0]
@@ -103,23 +131,55 @@ def pr_by_class(
 
 
 def pr_by_iou(result: Result, class_: Id | None = None, *, ax: Axes | None = None) -> Axes:
-    """The interpolated curve at each of the protocol's IoU thresholds: of one class, or the mean of all."""
+    """Plot the interpolated precision-recall curve at each of the protocol's IoU thresholds.
+
+    Args:
+        result: What `evaluate` or `Evaluator.compute` returned.
+        class_: A class, by id or name. By default, the mean of the classes.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: The class is not one of the result's.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> pr_by_iou(result).get_title("left")
+    'Mean of the classes by IoU, with AP'
+    """
     expect(result, Result)
     label = None if class_ is None else label_of(result.matches.classes, class_)
     ax, ious = _pr_axis(ax), result.protocol.iou_thresholds
-    step, name = -(-len(ious) // MOST_NAMED_IOUS), overlap_name(result.protocol.geometry)
+    step, name = -(-len(ious) // MAX_NAMED_IOUS), result.protocol.shapes.short_overlap_name()
     for number, iou in enumerate(ious):
         sampled = sampled_curves(result, iou)
         curve, ap = (sampled.mean, sampled.mean_ap) if label is None else (sampled.precision[label], sampled.ap[label])
         style: dict[str, Any] = next_style(ax) | {"color": colormaps["viridis"](0.85 * number / max(len(ious) - 1, 1))}
         ax.plot(sampled.recall, curve, label="_" if number % step else f"{name} {iou:g} ({shown(ap)})", **style)
     subject = "Mean of the classes" if label is None else text(result.matches.classes.labels()[label])
-    title = f"{subject} by {OVERLAP_NAMES[result.protocol.geometry]}, with AP"
+    title = f"{subject} by {result.protocol.shapes.overlap_name}, with AP"
     return finish(ax, title, "Recall", "Precision", legend="lower left", grid=None)
 
 
 def roc(models: RocReport | Models[RocCurve | Confusion], *, ax: Axes | None = None) -> Axes:
-    """ROC curves with their AUC, over the diagonal of chance. A classifier that gives only labels is a point."""
+    """Plot ROC curves with their AUC, over the diagonal of chance. A classifier that gives only labels is a point.
+
+    Args:
+        models: The result of `binary.roc_report`, `roc_curve` or `confusion`, or several in a dictionary by name.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws.
+
+    >>> import deteval
+    >>> roc(deteval.binary.roc_curve([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])).get_title("left")
+    'ROC'
+    """
     given: Any = {**models.points, **models.curves} if isinstance(models, RocReport) else models
     named, ax = by_name(given, RocCurve, Confusion), axis(ax)
     if not ax.lines:
@@ -138,17 +198,49 @@ def roc(models: RocReport | Models[RocCurve | Confusion], *, ax: Axes | None = N
 
 
 def froc(models: Models[Froc | FrocCurve], *, ax: Axes | None = None) -> Axes:
-    """Recall against false positives an image."""
+    """Plot recall against false positives per image.
+
+    Args:
+        models: `analysis.froc`'s result or one of its curves, or several in a dictionary by name.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> froc(deteval.analysis.froc(result)).get_title("left")
+    'FROC'
+    """
     curves, ax = _froc_curves(models), axis(ax)
     for name, curve in curves.items():
-        figure = entry(name, f"recall {shown(float(curve.recall_at(1)))} at 1 an image")
+        figure = entry(name, f"recall {shown(float(curve.recall_at(1)))} at 1 per image")
         ax.step(*_held(curve), where="post", label=figure, **next_style(ax))
     ax.set(ylim=UNIT)
-    return finish(_fppi_axis(ax), "FROC", "False positives an image", "Recall", legend="lower right")
+    return finish(_fppi_axis(ax), "FROC", "False positives per image", "Recall", legend="lower right")
 
 
 def miss_rate(models: Models[Froc | FrocCurve], *, ax: Axes | None = None) -> Axes:
-    """The miss rate against false positives an image, on logarithmic axes, with its log average."""
+    """Plot the miss rate against false positives per image, on logarithmic axes, with its log average.
+
+    Args:
+        models: `analysis.froc`'s result or one of its curves, or several in a dictionary by name.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> miss_rate(deteval.analysis.froc(result)).get_title("left")
+    'Miss rate'
+    """
     curves, ax = _froc_curves(models), axis(ax)
     for name, curve in curves.items():
         fppi, recall = _held(curve)
@@ -160,7 +252,7 @@ def miss_rate(models: Models[Froc | FrocCurve], *, ax: Axes | None = None) -> Ax
     ticks = [tick for tick in (0.0001, 0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1) if tick >= lowest]
     ax.set_yticks(ticks, [f"{tick:g}" for tick in ticks])
     ax.set_yticks([], minor=True)
-    return finish(_fppi_axis(ax), "Miss rate", "False positives an image", "Miss rate", legend="lower left")
+    return finish(_fppi_axis(ax), "Miss rate", "False positives per image", "Miss rate", legend="lower left")
 
 
 def _pr_axis(ax: Axes | None) -> Axes:

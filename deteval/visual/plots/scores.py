@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from deteval.analysis.errors.calibration import Calibration
-from deteval.analysis.thresholds.tally import Tally, label_of
-from deteval.analysis.wording import setting
+from deteval._system.arrays import Floats
+from deteval.analysis.arguments import setting
+from deteval.analysis.reliability import Calibration
+from deteval.analysis.tally import Tally, label_of
 from deteval.binary import PrCurve, RocCurve
 from deteval.binary.sweep import Sweep
-from deteval.columns.catalog import Id
-from deteval.curves import Floats
+from deteval.engine.catalog import Id
+from deteval.engine.result import Result
 from deteval.output.table import shown
-from deteval.result import Result
-from deteval.visual.palette import BLACK, BLUE, GREY, VERMILION
+from deteval.visual.charts import counts_at, rates_of
 from deteval.visual.plots.style import COLUMNS, UNIT, Models, axis, by_name, entry, expect, finish, next_style, text
-from deteval.visual.sampled import counts_at, rates_of
+from deteval.visual.style import BLACK, BLUE, GREY, VERMILION
 
 Scored = Result | RocCurve | PrCurve
 LOPSIDED = 30  # when one class's tallest bar is this many times the other's, counts go on a logarithmic axis
@@ -57,9 +57,28 @@ def score_histogram(
     bins: int = 30,
     ax: Axes | None = None,
 ) -> Axes:
-    """The scores of a classifier's two classes, or of a detector's true and false positives.
+    """Plot the scores of a classifier's two classes, or of a detector's true and false positives.
 
-    `threshold` is marked. For a ROC curve it is by default that of the best Youden's index.
+    Args:
+        model: A detector's result, or a classifier's ROC or precision-recall curve.
+        class_: A class, by id or name. By default, all together.
+        threshold: A confidence threshold to mark. For a ROC curve it is by default that of the best Youden's index.
+        iou: One of the protocol's IoU thresholds. By default 0.5, or else the first.
+        size: One of the protocol's size ranges, such as "small".
+        bins: The number of bars.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws, or `iou`, `size` or the class is not one of the
+            result's.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> score_histogram(result).get_title("left")
+    'Scores: all classes at IoU 0.5'
     """
     scores, ax = _Scores.of(model, class_, iou, size), axis(ax)
     edges = scores.steps(bins + 1)
@@ -88,18 +107,57 @@ def rates(
     size: str = "all",
     ax: Axes | None = None,
 ) -> Axes:
-    """Precision, recall and F1 of what reaches each score, with `threshold` marked."""
+    """Plot precision, recall and F1 against the confidence threshold.
+
+    Args:
+        model: A detector's result, or a classifier's ROC or precision-recall curve.
+        class_: A class, by id or name. By default, all together.
+        threshold: A confidence threshold to mark.
+        iou: One of the protocol's IoU thresholds. By default 0.5, or else the first.
+        size: One of the protocol's size ranges, such as "small".
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws, or `iou`, `size` or the class is not one of the
+            result's.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> rates(result, threshold=0.5).get_title("left")
+    'Rates by confidence threshold: all classes at IoU 0.5'
+    """
     scores, ax = _Scores.of(model, class_, iou, size), axis(ax)
     steps, tp, fp = counts_at(scores.sweep, scores.steps(COLUMNS))
     for name, values in rates_of(tp, fp, scores.positives).items():
         ax.plot(steps, values, label=name, **next_style(ax))
     _mark(ax, threshold)
     ax.set(ylim=UNIT)
-    return finish(ax, f"Rates by cut-off{scores.subject}", "Lowest score kept", "Rate", legend="lower center")
+    return finish(
+        ax, f"Rates by confidence threshold{scores.subject}", "Lowest score kept", "Rate", legend="lower center"
+    )
 
 
 def reliability(models: Models[Calibration], *, ax: Axes | None = None) -> Axes:
-    """Each bin's precision against its mean score. A point's area grows with its detections."""
+    """Plot each bin's precision against its mean score. A point's area grows with its detections.
+
+    Args:
+        models: `analysis.calibration`'s result, or several in a dictionary by name.
+        ax: The Matplotlib axes to draw on. By default, those of a new figure.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        InputError: What is given is not of a kind that this plot draws.
+
+    >>> import deteval
+    >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
+    >>> reliability(deteval.analysis.calibration(result)).get_title("left")
+    'Reliability at IoU 0.5'
+    """
     named, ax = by_name(models, Calibration), axis(ax)
     if not ax.lines:
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=(0, (4, 4)))

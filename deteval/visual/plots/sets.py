@@ -10,24 +10,23 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from deteval.analysis.comparing.comparison import Comparison
-from deteval.analysis.errors.overview import ErrorAnalysis
+from deteval._system.files import replacing
+from deteval.analysis.comparison import Comparison
+from deteval.analysis.errors import ErrorAnalysis
 from deteval.analysis.explain import Explanation, Overview
-from deteval.analysis.thresholds.froc import Froc
-from deteval.analysis.thresholds.image_roc import ImageRoc
-from deteval.analysis.thresholds.rates import Rates
-from deteval.analysis.uncertainty.intervals import Intervals
+from deteval.analysis.image_level import ImageRoc
+from deteval.analysis.intervals import Intervals
+from deteval.analysis.miss_rate import Froc
+from deteval.analysis.rates import Rates
 from deteval.binary import PrCurve, RocReport
-from deteval.result import Result
-from deteval.system.files import replacing
+from deteval.engine.result import Result
 from deteval.visual import plots
-from deteval.visual.palette import SERIES
 from deteval.visual.plots.style import NAME_LENGTH, SIZE
-from deteval.visual.wording import class_names
+from deteval.visual.style import SERIES, class_names
 
 Plots = Iterator[tuple[str, Callable[..., Any]]]
 
-MOST_OWN_FILES = 12  # classes or models that get a plot to themselves
+MAX_OWN_FILES = 12  # classes or models that get a plot to themselves
 DOTS_AN_INCH = 200
 
 
@@ -56,7 +55,7 @@ def of_eval(result: Result, intervals: Intervals | None) -> Plots:
     yield "pr-by-iou", partial(plots.pr_by_iou, result)
     yield "class-ap", partial(plots.class_ap, intervals or result)
     classes = result.matches.classes
-    for label in _commonest(result.curves.objects[:, 0], MOST_OWN_FILES):
+    for label in _commonest(result.curves.objects[:, 0], MAX_OWN_FILES):
         yield f"pr-{_file_name(label + 1, classes.labels()[label])}", partial(plots.pr, result, classes.ids[label])
 
 
@@ -65,7 +64,7 @@ def of_thresholds(result: Result, rates: Rates, froc: Froc | None, image_level: 
     classes = result.matches.classes
     yield "rates", partial(plots.rates, result, threshold=rates.overall["cutoff"], **options)
     yield "scores", partial(plots.score_histogram, result, threshold=rates.overall["cutoff"], **options)
-    for label in _commonest(rates.per_class["objects"], MOST_OWN_FILES):
+    for label in _commonest(rates.per_class["objects"], MAX_OWN_FILES):
         plot = partial(plots.rates, result, classes.ids[label], threshold=rates.per_class["cutoff"][label], **options)
         yield f"rates-{_file_name(label + 1, classes.labels()[label])}", plot
     if froc:
@@ -101,7 +100,7 @@ def of_roc(report: RocReport) -> Plots:
     yield "roc", partial(plots.roc, report)
     if report.curves:
         yield "pr", partial(plots.pr, {name: PrCurve(curve.counts) for name, curve in report.curves.items()})
-    for number, (name, point) in enumerate(list(report.points.items())[:MOST_OWN_FILES], 1):
+    for number, (name, point) in enumerate(list(report.points.items())[:MAX_OWN_FILES], 1):
         yield f"confusion-{_file_name(number, name)}", partial(plots.confusion_matrix, point)
         if curve := report.curves.get(name):
             yield f"scores-{_file_name(number, name)}", partial(plots.score_histogram, curve, threshold=point.threshold)

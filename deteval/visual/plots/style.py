@@ -9,11 +9,10 @@ from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.text import Text
 
-from deteval.curves import Floats
-from deteval.errors import InputError
-from deteval.visual.lettering import legible, runs
-from deteval.visual.palette import FAINT, SERIES
-from deteval.visual.wording import shortened
+from deteval._system.arrays import Floats
+from deteval.exceptions import InputError
+from deteval.visual.fonts import legible, runs
+from deteval.visual.style import FAINT, SERIES, shortened
 
 Model = TypeVar("Model")
 Models: TypeAlias = Model | Mapping[str, Model]
@@ -24,7 +23,7 @@ COLUMNS = 2000  # more than a printed plot has dots across
 DASHES = ("-", "--", "-.", ":")
 MARKERS = "osD^vPX"
 UNIT = (-0.01, 1.01)  # leaves room for a line along the edge
-MOST_INSIDE = 3  # a longer legend would hide the curves
+MAX_INSIDE = 3  # a longer legend would hide the curves
 
 
 def axis(ax: Axes | None) -> Axes:
@@ -83,7 +82,7 @@ def thinned(x: Floats, y: Floats, *, log: bool = False) -> tuple[Floats, Floats]
 
 
 def finish(
-    ax: Axes, title: str, x: str, y: str, *, legend: str | None = None, inside: int = MOST_INSIDE, grid: Any = "both"
+    ax: Axes, title: str, x: str, y: str, *, legend: str | None = None, inside: int = MAX_INSIDE, grid: Any = "both"
 ) -> Axes:
     ax.set(xlabel=x, ylabel=y, axisbelow=True)
     ax.set_title(

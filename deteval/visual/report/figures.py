@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from deteval.analysis.comparing.comparison import Comparison
-from deteval.analysis.errors.breakdown import KINDS, TOTALS
-from deteval.analysis.errors.confusion import BACKGROUND
-from deteval.curves import Floats
+from deteval._system.arrays import Floats
+from deteval.analysis.breakdown import KINDS, TOTALS
+from deteval.analysis.comparison import Comparison
+from deteval.analysis.confusion import BACKGROUND
+from deteval.visual.charts import rates_of
 from deteval.visual.report.study import Study
-from deteval.visual.sampled import rates_of
 
 
 def rounded(values: ArrayLike) -> list[float | None]:
@@ -39,13 +39,13 @@ def figures_of(study: Study, comparison: Comparison | None, most_classes: int) -
     overall = [estimate.value, estimate.low, estimate.high, study.curves.mean_ap]
     overall += [comparison.metrics["mAP"].value] if comparison else []
 
-    def row(objects: int, hits: Floats, misses: Floats, curve: Floats) -> dict[str, Any]:
-        tallies = {"TP": hits, "FP": misses, "FN": objects - hits}
+    def row(objects: int, hits: Floats, false_positives: Floats, curve: Floats) -> dict[str, Any]:
+        tallies = {"TP": hits, "FP": false_positives, "FN": objects - hits}
         return {
             "objects": int(objects),
             "curve": rounded(curve),
             **{name: values.astype(np.int64).tolist() for name, values in tallies.items()},
-            **{name: rounded(values) for name, values in rates_of(hits, misses, objects).items()},
+            **{name: rounded(values) for name, values in rates_of(hits, false_positives, objects).items()},
         }
 
     return {

@@ -36,14 +36,14 @@ function details(card) {
 }
 
 function cardElement(card) {
-  const picture = card.picture ? [element("img", { src: card.picture, alt: `${card.name} in ${card.file}` })] : [];
+  const crop = card.crop ? [element("img", { src: card.crop, alt: `${card.name} in ${card.file}` })] : [];
   const roles = ["object", "detection"].filter((role) => role in card);
   const shapes = roles.map((role) => (card.shapes?.[role] ? drawing : box)(card, role));
   const tag = element("span", { className: `tag ${"detection" in card ? "detection" : "object"}` }, card.kind);
   return element(
     "li",
     { className: "card" },
-    element("div", { className: "crop" }, ...picture, ...shapes),
+    element("div", { className: "crop" }, ...crop, ...shapes),
     element("p", { className: "title" }, element("bdi", { title: card.name }, card.name), element("span", {}, card.score ?? ""), tag),
     element("p", { className: "small" }, ...details(card)),
     element("p", { className: "quiet small file", title: card.file }, element("bdi", {}, card.file)),

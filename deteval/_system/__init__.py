@@ -1,0 +1,1 @@
+"""Files, arrays, threads, limits and imports: nothing here knows about detection."""

@@ -1,1 +1,0 @@
-"""One model against another, or against published numbers."""

@@ -1,1 +1,0 @@
-"""Why a detector loses mAP."""

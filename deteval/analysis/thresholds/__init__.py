@@ -1,1 +1,0 @@
-"""A detector at a score cut-off: its rates there, and which cut-off to ship."""

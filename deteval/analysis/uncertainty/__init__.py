@@ -1,1 +1,0 @@
-"""How far the numbers would move on another sample of images."""

@@ -1,1 +1,0 @@
-"""The options that several commands share, a module for each group."""

@@ -1,1 +1,0 @@
-"""Make predictions refer to the truth's images and classes, in its units."""

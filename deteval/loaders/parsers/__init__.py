@@ -1,0 +1,1 @@
+"""JSON, tables, text and XML as columns. A parser knows a syntax, and no annotation format."""

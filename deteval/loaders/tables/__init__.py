@@ -1,1 +1,0 @@
-"""The one table reader, and what its columns mean."""

@@ -1,1 +1,0 @@
-"""What a result has to say about its input."""

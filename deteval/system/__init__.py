@@ -1,1 +1,0 @@
-"""Files, threads, limits and imports: nothing here knows about detection."""
