@@ -12,6 +12,8 @@ CHECKED = os.environ.get("DETEVAL_SANITIZE") == "1"
 
 # A fused multiply-add rounds once where the references round twice, which moves an IoU's last bit.
 flags = ["/fp:strict"] if sys.platform == "win32" else ["-O3", "-g0", "-ffp-contract=off", "-fno-strict-aliasing"]
+# A function that is declared in a .pxd file cannot be marked inline, so GCC has to treat all as if they were.
+flags += ["-finline-limit=400"] * (sys.platform == "linux")
 sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] if CHECKED else []
 if CHECKED:
     flags += ["-O1", "-g", *sanitizers]
