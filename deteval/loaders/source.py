@@ -53,7 +53,7 @@ class Source:
         """If not, a file that has only other shapes is refused, since the boxes around them are another measure."""
         return "geometry" in self.options
 
-    @property
+    @cached_property
     def extra_fields(self) -> tuple[str, ...]:
         names = self.options.get("fields") or ()
         return (names,) if isinstance(names, str) else tuple(names)

@@ -18,7 +18,7 @@ from deteval.geometry.rotated import RotatedBoxes
 from deteval.geometry.upright import UprightBoxes
 from deteval.loaders.drawing import MALFORMED, AnnotationBuilder, check_geometry_chosen, malformed, turned_corners
 from deteval.loaders.parsers.text import TRUE_WORDS, as_ids, to_number, typed_texts
-from deteval.loaders.parsers.xml import Element, attributes, check_decoded, children, read_xml, tag_of, texts
+from deteval.loaders.parsers.xml import Element, attributes, check_decoded, children, stream_xml, tag_of, texts
 from deteval.loaders.source import Annotations, Format, Source, Verdict, certain, ruled_out
 
 POINTS_AND_LINES = ("polyline", "points", "cuboid", "skeleton")
@@ -34,21 +34,19 @@ def sniff(source: Source) -> Verdict:
 
 
 def read(source: Source) -> Annotations:
-    ((path, root),) = read_xml("", [source.name], source.threads)
-    if tag_of(root) != "annotations":
-        raise InputError(f"{path} is not a CVAT file: its root is not <annotations>.")
-    builder = AnnotationBuilder(source, "xyxy")
-    declared = (name for level in LEVELS for name in children(root, "meta", level, "labels", "label", "name"))
-    builder.add_classes(filter(None, (_label(name.text or "") for name in declared)))
-    is_video = not children(root, "image") and bool(children(root, "track"))
-    frames = []
+    return stream_xml(source.name, "image", partial(_read_elements, source))
+
+
+def _read_elements(source: Source, elements: Iterator[Element]) -> Annotations:
+    builder, path, frames = AnnotationBuilder(source, "xyxy"), source.name, []
     try:
-        for element, image, shapes in _frames(root, builder) if is_video else _images(root):
+        for element, image, shapes in _images(elements, builder):
             builder.place = f"{path}, line {element.sourceline:,}"
             size = [to_number(image.get(side, ""), ".") for side in ("width", "height")]
             fields = {name: image.get(name.lower()) for name in source.extra_fields}
             builder.add_image(builder.place, normalize("NFC", image["name"].strip()), size[0], size[1], fields)
-            frames.append(image.get("frame", ""))
+            if tag_of(element) != "image":
+                frames.append(image["frame"])
             for shape, label in shapes:
                 builder.place = f"{path}, line {shape.sourceline:,}"
                 _add_shape(builder, shape, label, size)
@@ -58,14 +56,25 @@ def read(source: Source) -> Annotations:
         raise InputError(f"{builder.place}: {error}.") from None
     except MALFORMED as error:
         raise malformed(builder.place, "CVAT", error) from None
-    found = builder.annotations(lists_every_image=not is_video, typed=typed_texts)
+    found = builder.annotations(lists_every_image=not frames, typed=typed_texts)
     check_decoded([*found.classes.ids, *found.images.ids], path)
-    return replace(found, images=replace(found.images, ids=as_ids(frames))) if is_video else found
+    return replace(found, images=replace(found.images, ids=as_ids(frames))) if frames else found
 
 
-def _images(root: Element) -> Images:
-    for image in children(root, "image"):
-        yield image, attributes(image), [(shape, None) for shape in image]
+def _images(elements: Iterator[Element], builder: AnnotationBuilder) -> Images:
+    """The images as they are parsed, or else the frames of the tracks."""
+    has_images = False
+    for element in elements:
+        is_root = element.getparent() is None
+        if tag_of(element if is_root else element.getparent()) != "annotations":
+            raise InputError(f"{builder.source.name} is not a CVAT file: its root is not <annotations>.")
+        for image in children(element, "image") if is_root else [element]:  # the root keeps any in capitals
+            has_images = True
+            yield image, attributes(image), [(shape, None) for shape in image]
+    declared = (name for level in LEVELS for name in children(element, "meta", level, "labels", "label", "name"))
+    builder.add_classes(filter(None, (_label(name.text or "") for name in declared)))
+    if not has_images:
+        yield from _frames(element, builder)
 
 
 def _frames(root: Element, builder: AnnotationBuilder) -> Images:
@@ -109,13 +118,12 @@ def _add_shape(builder: AnnotationBuilder, shape: Element, label: str | None, si
     if kind not in ("box", "polygon", "mask"):
         return
     label = _label(given["label"] if label is None else label)
-    nested = (
-        {attributes(each).get("name"): each.text or "" for each in children(shape, "attribute")} if len(shape) else {}
-    )
-    fields = {name: nested.get(name, given.get(name.lower())) for name in (*source.extra_fields, "score", "confidence")}
+    nested = {attributes(each).get("name"): each.text or "" for each in shape if tag_of(each) == "attribute"}
+    wanted = source.extra_fields if source.is_truth else (*source.extra_fields, "score", "confidence")
+    fields = {name: nested.get(name, given.get(name.lower())) for name in wanted}
     score = None if source.is_truth else fields["score"] or fields["confidence"]
     about = score and _number({"score": score}, "score"), fields
-    group = given["group_id"] if to_number(given.get("group_id") or "0", ".") > 0 else None
+    group = given["group_id"] if "group_id" in given and to_number(given["group_id"], ".") > 0 else None
     if kind == "mask":
         left, top, width, height = (_number(given, name) for name in ("left", "top", "width", "height"))
         builder.add_bitmap(label, (left, top, left + width, top + height), partial(_runs, given, size), *about)

@@ -121,7 +121,7 @@ def _shapes(objects: Elements, source: Source) -> RawShapes:
     def numbers(keys: Sequence[str], rows: Any) -> Floats:
         return np.column_stack([objects[key].take(rows).numbers() for key in keys])
 
-    if not (is_rotated := ~objects[ROTATED_KEYS[0]].is_empty()).any():
+    if not (is_rotated := np.array([bool(row.get(ROTATED_KEYS[0], "").strip()) for row in objects.rows], bool)).any():
         return RawShapes(numbers(CORNERS, slice(None)), "xyxy")
     check_geometry_chosen(objects.place(int(is_rotated.argmax())), source)
     corners, values = np.zeros((len(is_rotated), 4)), np.zeros((len(is_rotated), 5))

@@ -60,6 +60,8 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
 
 def to_number(text: str, mark: str | None) -> float:
     """NaN if it is no number. A ValueError says why it could be two."""
+    if mark != "," and text.replace(".", "", 1).isdecimal():
+        return float(text)
     text = text.translate(_PLAIN_MARKS).strip()
     if mark is None and "," in text and _EITHER_WAY.fullmatch(text):
         raise ValueError("where the comma could mark decimals or thousands. Write numbers with a decimal point")

@@ -1,14 +1,20 @@
 """XML files, parsed by lxml with entities and the network off. Names are read in any letter case."""
 
+import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import chain
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from deteval.exceptions import InputError, excerpt
 from deteval.loaders.parsers.files import read_files
 
 Element = Any
+Outcome = TypeVar("Outcome")
+_SAFE: dict[str, Any] = dict(
+    resolve_entities=False, no_network=True, load_dtd=False, remove_comments=True, remove_pis=True
+)
 _DECLARATION = re.compile(rb"""<\?xml(?:[^>]*?encoding\s*=\s*["']([\w.-]+)["'])?[^>]*\?>""")
 
 
@@ -16,33 +22,63 @@ def read_xml(folder: str, names: Sequence[str], threads: int) -> Iterator[tuple[
     """Each file's path and root element."""
     from lxml import etree
 
-    parser = etree.XMLParser(
-        resolve_entities=False, no_network=True, load_dtd=False, remove_comments=True, remove_pis=True
-    )
+    parse = partial(etree.fromstring, parser=etree.XMLParser(**_SAFE))
     files = read_files(folder, names, b"\0", threads)
     for index in range(len(names)):
-        path, content = files.path(index), files.content(index).lstrip()
-        try:
-            root = etree.fromstring(content, parser)
-        except etree.XMLSyntaxError as error:
-            try:
-                root = etree.fromstring(_as_tools_mean_it(content), parser)
-            except (etree.XMLSyntaxError, LookupError, ValueError):
-                raise InputError(f"{path} {_problem(error.msg)}") from None
-        if (declarations := cast(Any, root.getroottree().docinfo).internalDTD) is not None:
-            entity: Element
-            for entity in chain(declarations.iterentities(), root.iter(etree.Entity)):
-                raise InputError(f"{path} has the entity {excerpt(entity.name)}, and entities are never expanded.")
+        path = files.path(index)
+        root = _parsed(path, files.content(index), parse)
+        _check_no_entities(path, root)
         yield path, root
 
 
-def _as_tools_mean_it(content: bytes) -> str:
+def stream_xml(path: str, tag: str, read: Callable[[Iterator[Element]], Outcome]) -> Outcome:
+    """What `read` makes of a large file, whose tree would take twenty times its size.
+
+    It is given each `tag` below the root in turn, and last the root without them. It may be called twice.
+    """
+    from lxml import etree
+
+    def elements(content: bytes) -> Iterator[Element]:
+        events, done = etree.iterparse(io.BytesIO(content), tag=f"{{*}}{tag}", **_SAFE), None
+        for _, element in events:
+            if (root := element.getparent()) is not None and root.getparent() is None:
+                if done is not None:  # the parser may still be adding to the latest one's tail
+                    root.remove(done)
+                _check_no_entities(path, done := element)
+                yield element
+        if done is not None:
+            done.getparent().remove(done)
+        _check_no_entities(path, cast(Any, events).root)
+        yield cast(Any, events).root
+
+    return _parsed(path, read_files("", [path], b"\0", 1).content(0), lambda content: read(elements(content)))
+
+
+def _parsed(path: str, content: bytes, parse: Callable[[bytes], Outcome]) -> Outcome:
+    try:
+        return parse(content.lstrip())
+    except SyntaxError as error:
+        try:
+            return parse(_as_tools_mean_it(content.lstrip()))
+        except (SyntaxError, LookupError, UnicodeError):
+            raise InputError(f"{path} {_problem(error.msg)}") from None
+
+
+def _check_no_entities(path: str, element: Element) -> None:
+    if (declarations := element.getroottree().docinfo.internalDTD) is not None:
+        from lxml import etree
+
+        for entity in chain(declarations.iterentities(), element.iter(etree.Entity)):
+            raise InputError(f"{path} has the entity {excerpt(entity.name)}, and entities are never expanded.")
+
+
+def _as_tools_mean_it(content: bytes) -> bytes:
     """Labelling tools write an image's path as it is: with a bare ampersand, or in the system's own encoding."""
     declared = _DECLARATION.match(content)
     text = content[declared.end() if declared else 0 :].decode(
         ((declared and declared[1]) or b"utf-8").decode(), "replace"
     )
-    return re.sub(r"&(?!#?\w+;)", "&amp;", text)
+    return re.sub(r"&(?!#?\w+;)", "&amp;", text).encode(errors="replace")
 
 
 def _problem(message: str) -> str:
@@ -63,14 +99,19 @@ def check_decoded(names: Iterable[Any], source: str) -> None:
 
 def tag_of(element: Element) -> str:
     """In lower case, and without any namespace."""
-    return str(element.tag.rpartition("}")[2].lower())
+    return _plain(element.tag)
+
+
+@lru_cache(maxsize=1024)
+def _plain(*path: str) -> str:
+    return "/".join(tag.rpartition("}")[2].lower() for tag in path)
 
 
 def children(element: Element, *tags: str) -> Iterable[Element]:
     """The elements at the end of a path of tags."""
     found = [element]
     for tag in tags:
-        found = [child for parent in found for child in parent if tag_of(child) == tag]
+        found = [child for parent in found for child in parent if _plain(child.tag) == tag]
     return found
 
 
@@ -78,11 +119,19 @@ def texts(element: Element) -> dict[str, str]:
     """The text of each child, and of each grandchild as "child/grandchild". Of repeated ones, the first."""
     found: dict[str, str] = {}
     for child in element:
-        found.setdefault(tag := tag_of(child), child.text or "")
-        for inner in child if len(child) else ():
-            found.setdefault(f"{tag}/{tag_of(inner)}", inner.text or "")
+        if len(child):
+            tag = child.tag
+            for inner in child:
+                found.setdefault(_plain(tag, inner.tag), inner.text or "")
+        found.setdefault(_plain(child.tag), child.text or "")
     return found
 
 
 def attributes(element: Element) -> dict[str, str]:
-    return {name.lower(): value for name, value in element.items()}
+    names = element.keys()
+    return dict(zip(_lower(*names), element.values(), strict=True))
+
+
+@lru_cache(maxsize=1024)
+def _lower(*names: str) -> list[str]:
+    return [name.lower() for name in names]

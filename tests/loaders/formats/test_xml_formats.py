@@ -50,6 +50,24 @@ def test_faults_are_named(tmp_path, content, message):
         loaded(tmp_path, content)
 
 
+@pytest.mark.parametrize("encoding", ["GB2312", "GBK", "Shift_JIS"])
+def test_a_declared_encoding_is_read(tmp_path, encoding):
+    prolog = f'<?xml version="1.0" encoding="{encoding}"?>'
+    assert loaded(tmp_path, voc("猫", prolog=prolog).encode(encoding)).classes.labels() == ["猫"]
+    image = '<image name="a.jpg"><box label="猫" xtl="1" ytl="2" xbr="3" ybr="4"/></image>'
+    (tmp_path / "cvat.xml").write_bytes(f"{prolog}<annotations>{image}</annotations>".encode(encoding))
+    assert load_truth(tmp_path / "cvat.xml").classes.labels() == ["猫"]
+
+
+@pytest.mark.parametrize("last", ["image", "IMAGE"])
+def test_a_cvat_file_that_has_to_be_read_twice_counts_each_box_once(tmp_path, last):
+    box = '<box label="cat" xtl="1" ytl="2" xbr="3" ybr="4"/>'
+    images = "".join(f'<image name="{number}.jpg">{box}</image>' for number in range(3000))
+    (tmp_path / "a.xml").write_text(f'<annotations>{images}<{last} name="R&D.jpg">{box}</{last}></annotations>')
+    truth = load_truth(tmp_path / "a.xml")
+    assert (len(truth), len(truth.images), truth.images.labels()[-1]) == (3001, 3001, "R&D.jpg")
+
+
 def test_difficult_and_a_stale_file_name(tmp_path):
     truth = loaded(tmp_path, voc(box=f"<difficult>1</difficult>{BOX}").replace("\n", "<filename>old.jpg</filename>"))
     assert (truth.flagged.tolist(), truth.images.labels()) == ([True], ["a"])
