@@ -5,6 +5,7 @@ time: a function of no arguments whose value (anything JSON can hold) is compare
 """
 
 import contextlib
+import gc
 import importlib
 import io
 import json
@@ -84,6 +85,7 @@ if __name__ == "__main__":
 
     with contextlib.redirect_stdout(io.StringIO()):
         job = getattr(importlib.import_module(sys.argv[1]), sys.argv[2])(*json.loads(sys.argv[3]))
+        gc.collect()  # or the set-up's garbage is collected in some contenders' time, by chance
         started = time.perf_counter()
         value = job()
         seconds = time.perf_counter() - started

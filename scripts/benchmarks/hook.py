@@ -44,10 +44,10 @@ def _dictionaries(truth, detections, size, convert):
 
 
 def _deteval(batches):
-    import deteval
+    from deteval import Evaluator
 
     def job():
-        metric = deteval.Evaluator(box_format="xywh")
+        metric = Evaluator(box_format="xywh")
         for batch in batches:
             metric.update(*batch)
         return list(metric.compute().metrics.values())
