@@ -105,9 +105,10 @@ class Catalog:
         if self.ids.dtype == object or ids.dtype == object or not len(self):
             positions = {str(value): position for position, value in enumerate(self.ids.tolist())}
             return np.array([positions.get(str(value), -1) for value in ids.tolist()], np.int32)
-        order = np.argsort(self.ids, kind="stable")
-        nearest = order[np.minimum(np.searchsorted(self.ids[order], ids), len(self) - 1)]
-        return np.where(self.ids[nearest] == ids, nearest, -1).astype(np.int32)
+        order = self.ids.argsort(kind="stable")
+        nearest = order.take(self.ids[order].searchsorted(ids), mode="clip").astype(np.int32)
+        nearest[self.ids[nearest] != ids] = -1
+        return nearest
 
     def select(self, wanted: Iterable[Id] | Id, what: str) -> Indices:
         """The positions, rising, of the entries that a user gave by id or else by name."""

@@ -6,6 +6,7 @@
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -44,21 +45,21 @@ class LabelledBoxes:
         count = len(self)
         if count > MAX_BOXES:
             raise InputError(f"{self.source} has {count:,} boxes; the limit is {MAX_BOXES:,}.")
-        for name, column in {**self._columns(), **self.fields}.items():
-            if len(column) != count:
+        for name, column in chain(vars(self).items(), self.fields.items()):
+            if isinstance(column, np.ndarray) and len(column) != count:
                 raise InputError(f"{self.source}: {name} has {len(column):,} rows for {count:,} boxes.")
         self._check_positions(self.image, self.label)
 
     def _check_positions(self, image: Indices, label: Indices) -> None:
         for indices, catalog in (image, self.images), (label, self.classes):
-            if len(indices) and indices.view(np.uint32).max() >= len(catalog):
+            if len(indices) and np.maximum.reduce(indices.view(np.uint32)) >= len(catalog.ids):
                 raise InputError(f"{self.source}: a row refers to an image or class that is not listed.")
 
     def _columns(self) -> dict[str, NDArray[Any]]:
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     def __len__(self) -> int:
-        return len(self.shapes)
+        return len(self.shapes.boxes.values)
 
     def __repr__(self) -> str:
         sizes = counted(len(self), "box"), counted(len(self.images), "image"), counted(len(self.classes), "class")

@@ -86,11 +86,11 @@ def _shared_columns(found: Annotations, shapes: Geometry) -> dict[str, Any]:
 def _filled(given: Floats | None, derived: Callable[[], Floats]) -> Floats:
     if given is None:
         return derived()
-    return np.where(is_missing, derived(), given) if (is_missing := np.isnan(given)).any() else given
+    return np.where(is_missing, derived(), given) if np.count_nonzero(is_missing := np.isnan(given)) else given
 
 
 def _without_unlisted(found: Annotations) -> Annotations:
-    if not (is_unlisted := (found.image < 0) | (found.label < 0)).any():
+    if not np.count_nonzero(is_unlisted := (found.image | found.label) < 0):
         return found
     note = Note(
         "unlisted-annotations", source=found.source, count=int(is_unlisted.sum()), record=int(is_unlisted.argmax()) + 1

@@ -38,7 +38,8 @@ class _GrowingArray:
         if rows > len(self.array):
             earlier = self.array[: self.length]
             self.array = np.zeros((max(rows, 2 * len(self.array)), *earlier.shape[1:]), earlier.dtype)
-            self.array[: self.length] = earlier
+            if self.length:
+                self.array[: self.length] = earlier
 
     def extend(self, rows: int) -> NDArray[Any]:
         """The next rows, to be filled."""

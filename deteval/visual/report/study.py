@@ -56,7 +56,7 @@ class Study:
         self.breakdown = error_breakdown(result)
         self.intervals = intervals(result, only_map=True, **bootstrap)
         self.confusion = None if result.protocol.class_agnostic else confusion_matrix(result, score=score)
-        self.matrix = self.confusion and most_confused(self.confusion, MATRIX_CLASSES)
+        self.matrix = None if self.confusion is None else most_confused(self.confusion, MATRIX_CLASSES)
         self.calibration = calibration(result) if are_probabilities(result.matches.detections.score) else None
         self.curves = sampled_curves(result, None)
         self.objects = result.curves.objects[:, 0]
