@@ -113,6 +113,11 @@ def test_a_file_without_the_new_geometry_is_refused(result):
         deteval.evaluate(*EXAMPLE, geometry="segment")
 
 
+def test_a_format_without_boxes_names_its_geometry(result):
+    with pytest.raises(InputError, match="--geometry segment"):
+        deteval.evaluate(*FILES)
+
+
 def test_two_claims_are_an_error_that_names_both(result):
     FORMATS["twin"] = FORMATS["segments"]._replace(name="twin")
     with pytest.raises(InputError, match=r"(?s)could be segments \(its name ends.* or twin .*--truth-format"):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from deteval.exceptions import InputError, excerpt, listing, unknown_choice
-from deteval.geometry.base import advice
+from deteval.geometry.base import advice, full_name
 from deteval.geometry.boxes import box_format_of
 from deteval.loaders.formats import coco, cvat, dota, label_studio, labelme, mot, tables, text, voc, voc_results, yolo
 from deteval.loaders.source import Annotations, Format, Source
@@ -104,15 +104,19 @@ def _check_geometry(format_: Format, source: Source) -> None:
     geometry, box_format = source.geometry, source.options.get("box_format")
     if "angles" in source.options and not geometry.takes_angles:
         raise InputError(f"{source.flag('angles')} describes rotated boxes. Pass --geometry rotated with it.")
-    if geometry.needs_only_boxes or source.heads == [b""]:  # an empty file shows no format
+    if source.heads == [b""]:  # an empty file shows no format
         return
     if format_.geometries is not None and geometry not in format_.geometries:
         others = advice(*(each.name for each in reversed(format_.geometries)))
         raise InputError(
-            f"{source.name} has the format {format_.name}, from which no {geometry.plural} are read.\n{others}"
+            f"{source.name} has the format {format_.name}, from which no {full_name(geometry)} are read.\n{others}"
         )
     has_own_boxes = format_.geometries is None and not geometry.takes_angles
-    if box_format is not None and (not has_own_boxes or box_format_of(box_format).is_normalised):
+    if (
+        box_format is not None
+        and not geometry.needs_only_boxes
+        and (not has_own_boxes or box_format_of(box_format).is_normalised)
+    ):
         raise InputError(
             f"{source.flag('box_format')} {box_format} describes upright boxes, and would leave the "
             f"{geometry.plural} as they are. Leave it out."

@@ -38,14 +38,14 @@ def read(source: Source) -> Annotations:
 
 
 def _read_elements(source: Source, elements: Iterator[Element]) -> Annotations:
-    builder, path, frames = AnnotationBuilder(source, "xyxy"), source.name, []
+    builder, path, frames, has_images = AnnotationBuilder(source, "xyxy"), source.name, [], False
     try:
         for element, image, shapes in _images(elements, builder):
             builder.place = f"{path}, line {element.sourceline:,}"
             size = [to_number(image.get(side, ""), ".") for side in ("width", "height")]
             fields = {name: image.get(name.lower()) for name in source.extra_fields}
             builder.add_image(builder.place, normalize("NFC", image["name"].strip()), size[0], size[1], fields)
-            if tag_of(element) != "image":
+            if not (has_images := tag_of(element) == "image"):
                 frames.append(image["frame"])
             for shape, label in shapes:
                 builder.place = f"{path}, line {shape.sourceline:,}"
@@ -56,7 +56,7 @@ def _read_elements(source: Source, elements: Iterator[Element]) -> Annotations:
         raise InputError(f"{builder.place}: {error}.") from None
     except MALFORMED as error:
         raise malformed(builder.place, "CVAT", error) from None
-    found = builder.annotations(lists_every_image=not frames, typed=typed_texts)
+    found = builder.annotations(lists_every_image=has_images, typed=typed_texts)
     check_decoded([*found.classes.ids, *found.images.ids], path)
     return replace(found, images=replace(found.images, ids=as_ids(frames))) if frames else found
 
@@ -65,16 +65,17 @@ def _images(elements: Iterator[Element], builder: AnnotationBuilder) -> Images:
     """The images as they are parsed, or else the frames of the tracks."""
     has_images = False
     for element in elements:
-        is_root = element.getparent() is None
-        if tag_of(element if is_root else element.getparent()) != "annotations":
+        root = element if element.getparent() is None else element.getparent()
+        if tag_of(root) != "annotations":
             raise InputError(f"{builder.source.name} is not a CVAT file: its root is not <annotations>.")
-        for image in children(element, "image") if is_root else [element]:  # the root keeps any in capitals
+        if element is root or not has_images:
+            declared = (name for level in LEVELS for name in children(root, "meta", level, "labels", "label", "name"))
+            builder.add_classes(filter(None, (_label(name.text or "") for name in declared)))
+        for image in children(root, "image") if element is root else [element]:  # the root keeps any in capitals
             has_images = True
             yield image, attributes(image), [(shape, None) for shape in image]
-    declared = (name for level in LEVELS for name in children(element, "meta", level, "labels", "label", "name"))
-    builder.add_classes(filter(None, (_label(name.text or "") for name in declared)))
     if not has_images:
-        yield from _frames(element, builder)
+        yield from _frames(root, builder)
 
 
 def _frames(root: Element, builder: AnnotationBuilder) -> Images:

@@ -15,6 +15,12 @@ Outcome = TypeVar("Outcome")
 _SAFE: dict[str, Any] = dict(
     resolve_entities=False, no_network=True, load_dtd=False, remove_comments=True, remove_pis=True
 )
+UNREADABLE = "\N{REPLACEMENT CHARACTER}"
+_FAULT = re.compile(
+    r"(?P<cdata><!\[CDATA\[.*?(?:\]\]>|\Z))|[\x00-\x08\x0b\x0c\x0e-\x1f]"
+    r"|&(?!(?:amp|lt|gt|quot|apos|#(?!0*[0-8];|x0*[0-8];)(?:\d+|x[\da-fA-F]+));)(?:#?\w+;)?",
+    re.DOTALL,
+)
 _DECLARATION = re.compile(rb"""<\?xml(?:[^>]*?encoding\s*=\s*["']([\w.-]+)["'])?[^>]*\?>""")
 
 
@@ -59,7 +65,7 @@ def _parsed(path: str, content: bytes, parse: Callable[[bytes], Outcome]) -> Out
         return parse(content.lstrip())
     except SyntaxError as error:
         try:
-            return parse(_as_tools_mean_it(content.lstrip()))
+            return parse(_as_tools_mean_it(content.strip().rstrip(b"\x1a")))
         except (SyntaxError, LookupError, UnicodeError):
             raise InputError(f"{path} {_problem(error.msg)}") from None
 
@@ -73,17 +79,22 @@ def _check_no_entities(path: str, element: Element) -> None:
 
 
 def _as_tools_mean_it(content: bytes) -> bytes:
-    """Labelling tools write an image's path as it is: with a bare ampersand, or in the system's own encoding."""
+    """Labelling tools write an image's path as it is: with a bare ampersand, or in the system's own encoding.
+
+    What cannot be read becomes U+FFFD, which `check_decoded` refuses wherever it matters.
+    """
     declared = _DECLARATION.match(content)
     text = content[declared.end() if declared else 0 :].decode(
         ((declared and declared[1]) or b"utf-8").decode(), "replace"
     )
-    return re.sub(r"&(?!#?\w+;)", "&amp;", text).encode(errors="replace")
+    return _FAULT.sub(lambda fault: fault["cdata"] or ("&amp;" if fault[0] == "&" else UNREADABLE), text).encode()
 
 
 def _problem(message: str) -> str:
     if "Excessive depth" in message:
         return "nests its elements too deeply to hold annotations."
+    if "XML_PARSE_HUGE" in message:
+        return "has a text or an attribute of over 10 MB, which is the limit. Export it without embedded images."
     if "entity" in message.lower():
         return f"has an entity ({message}), and entities are never expanded."
     return f"is not valid XML ({message}). Export it again."
@@ -91,9 +102,10 @@ def _problem(message: str) -> str:
 
 def check_decoded(names: Iterable[Any], source: str) -> None:
     """For the names that matter to a score."""
-    for name in (name for name in names if "\N{REPLACEMENT CHARACTER}" in str(name)):
+    for name in (name for name in names if UNREADABLE in str(name)):
         raise InputError(
-            f"{source}: {excerpt(name)} is not UTF-8 text. Save the file as UTF-8, or declare its encoding."
+            f"{source}: {excerpt(name)} is not UTF-8 text, or has an entity, and entities are never expanded. "
+            "Save the file as UTF-8, or declare its encoding."
         )
 
 
@@ -116,14 +128,14 @@ def children(element: Element, *tags: str) -> Iterable[Element]:
 
 
 def texts(element: Element) -> dict[str, str]:
-    """The text of each child, and of each grandchild as "child/grandchild". Of repeated ones, the first."""
+    """The text of each child, and of each grandchild as "child/grandchild". Of repeated ones, the last."""
     found: dict[str, str] = {}
     for child in element:
         if len(child):
             tag = child.tag
             for inner in child:
-                found.setdefault(_plain(tag, inner.tag), inner.text or "")
-        found.setdefault(_plain(child.tag), child.text or "")
+                found[_plain(tag, inner.tag)] = inner.text or ""
+        found[_plain(child.tag)] = child.text or ""
     return found
 
 

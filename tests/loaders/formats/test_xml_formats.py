@@ -68,6 +68,12 @@ def test_a_cvat_file_that_has_to_be_read_twice_counts_each_box_once(tmp_path, la
     assert (len(truth), len(truth.images), truth.images.labels()[-1]) == (3001, 3001, "R&D.jpg")
 
 
+@pytest.mark.parametrize("path", ["R&D", "Q&A;2020", "a&nbsp;b", "D:\ann\box", "&#0;&#x1;"])
+def test_a_path_that_was_written_unescaped_is_harmless(tmp_path, path):
+    content = voc("<![CDATA[c&t]]>").replace("\n", f"<path>{path}</path>") + "\x1a"
+    assert rows(loaded(tmp_path, content)) == [("a", "c&t", 1, 2, 30.5, 40)]
+
+
 def test_difficult_and_a_stale_file_name(tmp_path):
     truth = loaded(tmp_path, voc(box=f"<difficult>1</difficult>{BOX}").replace("\n", "<filename>old.jpg</filename>"))
     assert (truth.flagged.tolist(), truth.images.labels()) == ([True], ["a"])
