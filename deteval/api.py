@@ -44,7 +44,8 @@ def evaluate(truth: TruthSource, predictions: PredictionSource, **options: Unpac
 
     def scorer(truth: GroundTruth, predictions: Predictions) -> Result:
         protocol = protocol_for(truth, parsed.protocol, parsed.rules)
-        return score(*prepare(truth, predictions, protocol, parsed.image_ids, parsed.classes), protocol, parsed.threads)
+        chosen = prepare(truth, predictions, protocol, parsed.image_ids, parsed.classes)
+        return score(*chosen, protocol, parsed.threads)
 
     try:
         inputs = load_inputs(truth, predictions, parsed)
@@ -53,9 +54,9 @@ def evaluate(truth: TruthSource, predictions: PredictionSource, **options: Unpac
 
         raise (error if "image_map" in parsed.predictions else explain_unknown_images(error, scorer)) from None
     result = scorer(*inputs)
-    if looks_misread(result):
-        from deteval.checks.diagnosis import stop_or_note
+    if looks_misread(result):  # rare, and only then is the slower diagnosis imported and run
+        from deteval.checks.diagnosis import raise_if_misread
 
-        doubts = stop_or_note(result, inputs, scorer, (truth, predictions), options)
-        result = replace(result, input_notes=result.input_notes + doubts)
+        diagnosis_notes = raise_if_misread(result, inputs, scorer, (truth, predictions), options)
+        result = replace(result, input_notes=result.input_notes + diagnosis_notes)
     return with_notes(result)

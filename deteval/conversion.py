@@ -90,7 +90,7 @@ def convert(
     inputs = [Path(path) for path in (source, truth, *options.values()) if isinstance(path, str | os.PathLike)]
 
     parsed, reference = parse_options(options, LoadOptions), None
-    doubts: tuple[Note, ...] = ()
+    diagnosis_notes: tuple[Note, ...] = ()
     given: Any = options
     if truth is not None:
         about_truth = {name: value for name, value in given.items() if name not in PER_SIDE}
@@ -100,7 +100,7 @@ def convert(
         joined = load_predictions(
             source, reference, **{name: given[name] for name in given if not name.startswith("truth_")}
         )
-        doubts = _diagnosis(reference, joined, parsed.threads)
+        diagnosis_notes = _diagnosis(reference, joined, parsed.threads)
         boxes: LabelledBoxes = joined
     elif isinstance(source, LabelledBoxes):
         if (geometry := options.get("geometry")) not in (None, source.geometry.name):
@@ -119,7 +119,7 @@ def convert(
         output=output,
         kind="predictions" if export.truth is None else "truth",
         images=len(boxes.images),
-        notes=(*boxes.notes, *doubts, *_notes_on_geometry(source, boxes), *write(export)),
+        notes=(*boxes.notes, *diagnosis_notes, *_notes_on_geometry(source, boxes), *write(export)),
     )
 
 

@@ -20,12 +20,12 @@ import numpy as np
 
 import deteval
 from deteval.engine.catalog import Catalog
-from deteval.engine.protocol import PRESETS
+from deteval.engine.protocol import PROTOCOLS
 from tests.support import detectors
 from tests.support.detectors import GOOD, MISTAKES, POOR, SCENES, suggested_options
 
 IMAGES, CLASSES = (3, 10, 30, 100, 400), (1, 2, 3, 20, 80)
-PROTOCOLS = [name for name, rules in PRESETS.items() if rules.geometry == "box"]
+PROTOCOLS = [name for name, rules in PROTOCOLS.items() if rules.geometry == "box"]
 WIDER = "80 classes against one"
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from deteval._system.arrays import Floats, Indices
-from deteval.analysis.outcomes import SAME_PLACE, Mask, Nearest, Outcomes, Partners, box_columns
+from deteval._system.arrays import Bools, Floats, Indices
+from deteval.analysis.outcomes import SAME_PLACE, Nearest, Outcomes, Partners, box_columns
 from deteval.binary.samples import number_in
 from deteval.engine.curves import Curves
 from deteval.engine.matches import DetectionRows, Matches
@@ -153,7 +153,7 @@ def error_breakdown(result: Result, *, iou: float | None = None, background_iou:
 
     Args:
         result: What `evaluate` or `Evaluator.compute` returned.
-        iou: One of the protocol's IoU thresholds. By default 0.5, or else the first.
+        iou: The IoU threshold: by default 0.5, or else the protocol's first. One that was not scored is matched now.
         background_iou: A detection that overlaps no object by more is on the background. By default 0.1, or a fifth of
             `iou` if that is less.
 
@@ -161,8 +161,7 @@ def error_breakdown(result: Result, *, iou: float | None = None, background_iou:
         The count and the cost of each kind, overall and for each class.
 
     Raises:
-        InputError: `iou` is not one of the protocol's thresholds, or the result has no boxes, as from an `Evaluator`
-            without `keep_boxes`.
+        InputError: The result has no boxes, as from an `Evaluator` without `keep_boxes`.
 
     >>> import deteval
     >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
@@ -207,7 +206,7 @@ def _sort_errors(outcomes: Outcomes, floor: float) -> Errors:
     asking = ~outcomes.hit & (matches.detections.rank < matches.protocol.cap)
     near = outcomes.nearest(asking, outcomes.is_counted)
     on_own, near_other = near.own_overlap >= floor, near.other_overlap > floor
-    if matches.protocol.shapes.measures_distance:
+    if matches.protocol.geometry_type.measures_distance:
         under = outcomes.nearest(asking, outcomes.is_counted, as_boxes=True)
         on_own |= _placed_by_box(outcomes, near.rows, near.of_own, under.of_own, ~on_own)
         near_other |= _placed_by_box(outcomes, near.rows, near.of_other, under.of_other, ~near_other)
@@ -233,13 +232,13 @@ def _sort_errors(outcomes: Outcomes, floor: float) -> Errors:
     return Errors(states, near, kinds, fixable, np.flatnonzero(is_missed))
 
 
-def _placed_by_box(outcomes: Outcomes, rows: Indices, near: Partners, under: Partners, is_far: Mask) -> Mask:
+def _placed_by_box(outcomes: Outcomes, rows: Indices, near: Partners, under: Partners, is_far: Bools) -> Bools:
     """Which far poses lie on an object all the same, as a mirrored one does. That object becomes their nearest.
 
     `near` and `under` are each the objects and the overlaps, by OKS and by the boxes.
     """
     (objects, overlaps), (box_objects, box_overlaps) = near, under
-    is_placed: Mask = is_far & (box_overlaps >= SAME_PLACE)
+    is_placed: Bools = is_far & (box_overlaps >= SAME_PLACE)
     objects[is_placed] = box_objects[is_placed]
     overlaps[is_placed] = measure_pairs(*outcomes.result.inputs, outcomes.protocol, rows[is_placed], objects[is_placed])
     return is_placed

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from deteval._system.arrays import Counts
-from deteval.analysis.arguments import USUAL_SCORE
-from deteval.analysis.outcomes import Outcomes, names_of
+from deteval.analysis.outcomes import USUAL_SCORE, Outcomes, names_of
 from deteval.engine.catalog import Catalog, translate
 from deteval.engine.result import Result
 from deteval.exceptions import InputError, counted
@@ -104,7 +103,7 @@ def confusion_matrix(result: Result, *, iou: float | None = None, score: float |
 
     Args:
         result: What `evaluate` or `Evaluator.compute` returned.
-        iou: One of the protocol's IoU thresholds. By default 0.5, or else the first.
+        iou: The IoU threshold: by default 0.5, or else the protocol's first. One that was not scored is matched now.
         score: The confidence threshold: detections that score below it are left out. None keeps all.
 
     Returns:
@@ -112,8 +111,7 @@ def confusion_matrix(result: Result, *, iou: float | None = None, score: float |
         background.
 
     Raises:
-        InputError: `iou` is not one of the protocol's thresholds, or the result has no boxes, as from an `Evaluator`
-            without `keep_boxes`, or is class-agnostic.
+        InputError: The result has no boxes, as from an `Evaluator` without `keep_boxes`, or is class-agnostic.
 
     >>> import deteval
     >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")

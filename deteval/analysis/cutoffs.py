@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from deteval._system.arrays import Floats
 from deteval._system.files import PathLike
-from deteval.analysis.tally import label_of
-from deteval.binary.samples import Floats, number_in
+from deteval.analysis.outcomes import label_of
+from deteval.binary.samples import number_in
 from deteval.engine.catalog import Catalog, Id
 from deteval.engine.data import Predictions
 from deteval.engine.protocol import Protocol

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from deteval.analysis.arguments import USUAL_SCORE, checked, score_notes
 from deteval.analysis.breakdown import ErrorBreakdown, error_breakdown
 from deteval.analysis.confusion import ConfusionMatrix, confusion_matrix
+from deteval.analysis.outcomes import USUAL_SCORE, checked, score_notes
 from deteval.analysis.reliability import Calibration, are_probabilities, calibration
 from deteval.analysis.review import label_errors, worst_images
 from deteval.analysis.slicing import ImageField, Slices, Slicing, slicings
@@ -70,7 +70,7 @@ def find_errors(
 
     Args:
         result: What `evaluate` or `Evaluator.compute` returned.
-        iou: One of the protocol's IoU thresholds. By default 0.5, or else the first.
+        iou: The IoU threshold: by default 0.5, or else the protocol's first. One that was not scored is matched now.
         score: The confidence threshold of the confusion matrix, the worst images and the label errors. The other
             analyses read every score.
         background_iou: A detection that overlaps no object by more is on the background. By default 0.1, or a fifth of
@@ -82,8 +82,7 @@ def find_errors(
         The analyses together, which print as one report.
 
     Raises:
-        InputError: `iou` is not one of the protocol's thresholds, or the result has no boxes, as from an `Evaluator`
-            without `keep_boxes`.
+        InputError: The result has no boxes, as from an `Evaluator` without `keep_boxes`.
 
     >>> import deteval
     >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")

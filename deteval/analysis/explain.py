@@ -14,7 +14,7 @@ from deteval.api import evaluate
 from deteval.checks.notes import notes_on_inputs
 from deteval.engine.matching import match
 from deteval.engine.prepare import prepare, protocol_for
-from deteval.engine.protocol import PRESETS, Protocol
+from deteval.engine.protocol import PROTOCOLS, Protocol
 from deteval.engine.result import Result, score
 from deteval.exceptions import InputError, listing
 from deteval.loaders import PredictionSource, TruthSource
@@ -84,7 +84,7 @@ WORDS = {
     ("interpolation", "trapezoid-legacy"): "trapezoids, with a line drawn on to recall 1",
 }
 
-GRAIN = 2.0**-53  # multiples of this from 0 to 1 subtract and add up without rounding
+ROUNDING_STEP = 2.0**-53  # multiples of this from 0 to 1 subtract and add up without rounding
 STEP_COLUMNS = ("rule", "was", "now", "mAP", "effect", "changed_detections")
 ORDER_MATTERS = "The effects add up to the gap exactly, but their sizes depend on the order of the steps."
 
@@ -93,7 +93,7 @@ def steps_between(start: Protocol, end: Protocol) -> Iterator[tuple[str, Protoco
     """The name of each step in which two protocols differ, and the protocol once it is taken."""
     # No rule about classes can apply while classes are disregarded.
     for step in sorted(STEPS, key=lambda step: not (step == "classes" and start.class_agnostic)):
-        if step == "pixel convention" and not start.shapes.needs_only_boxes:  # it applies only to upright boxes
+        if step == "pixel convention" and not start.geometry_type.needs_only_boxes:  # it applies only to upright boxes
             continue
         if (changed := start.replace(**{rule: getattr(end, rule) for rule in STEPS[step]})) != start:
             yield step, (start := changed)
@@ -109,7 +109,7 @@ def in_words(step: str, protocol: Protocol) -> str:
         return "any area" if (low, high) == (-math.inf, math.inf) else f"areas from {low:g} to {high:g}"
     if step == "IoU thresholds":
         thresholds = protocol.iou_thresholds
-        name = protocol.shapes.short_overlap_name()
+        name = protocol.geometry_type.short_overlap_name()
         plural = "IoUs" if name == "IoU" else f"{name} thresholds"
         several = f"the mean over {len(thresholds)} {plural} from {min(thresholds):g} to {max(thresholds):g}"
         return several if len(thresholds) > 1 else f"{name} {thresholds[0]:g} alone"
@@ -126,16 +126,18 @@ def _grid(points: Sequence[float]) -> str:
     text = listing(rounded, most=11)
     for side, is_off in ("above", operator.gt), ("below", operator.lt):
         if off := [near for point, near in zip(points, rounded, strict=True) if is_off(point, near)]:
-            text += f" (a hair {side} {listing(off)})"
+            text += f" (slightly {side} {listing(off)})"
     return text
 
 
 def _title(protocol: Protocol) -> str:
     is_v2 = (
-        protocol.is_fallback and protocol.changes() == protocol.preset.without_image_labels and protocol.name in PRESETS
+        protocol.is_fallback
+        and protocol.changes() == protocol.preset.without_image_labels
+        and protocol.name in PROTOCOLS
     )
     return protocol.name + (
-        " (V2)" if is_v2 else " (changed)" if protocol.name in PRESETS and protocol.changes() else ""
+        " (V2)" if is_v2 else " (changed)" if protocol.name in PROTOCOLS and protocol.changes() else ""
     )
 
 
@@ -223,7 +225,7 @@ class _Scorer:
         # Classes are left out later: some protocols need the others, for a hierarchy or for an image's cap.
         classes = options.pop("classes", None)
         self.classes = list(classes) if isinstance(classes, Iterator) else classes
-        first = evaluate(truth, predictions, protocol=_bare(PRESETS["coco"]), **options)
+        first = evaluate(truth, predictions, protocol=_bare(PROTOCOLS["coco"]), **options)
         self.inputs, self.threads = first.inputs, first.curves.threads
         narrowed = prepare(*self.inputs, first.protocol, classes=self.classes)
         matches = first.matches if self.classes is None else match(*narrowed, first.protocol, self.threads)
@@ -245,7 +247,7 @@ class _Scorer:
 
 def _bare(protocol: Protocol) -> Protocol:
     """Only what mAP needs."""
-    cap: dict[str, Any] = {"caps": protocol.cap} if protocol.caps else {"cap_scope": PRESETS["coco"].cap_scope}
+    cap: dict[str, Any] = {"caps": protocol.cap} if protocol.caps else {"cap_scope": PROTOCOLS["coco"].cap_scope}
     return protocol.replace(size_ranges=None, frequency_groups=False, operating_point=False, **cap)
 
 
@@ -282,7 +284,7 @@ def explain(
     ends = [None if end is None else Protocol.of(end) for end in (from_, to)]  # a misspelling fails before reading
     given: dict[str, Any] = {**options} | ({} if keypoint_sigmas is None else {"keypoint_sigmas": keypoint_sigmas})
     for end in ends:
-        if end is not None and not end.shapes.needs_only_boxes:
+        if end is not None and not end.geometry_type.needs_only_boxes:
             given = {rule: getattr(end, rule) for rule in MEASURE} | given
     scorer = _Scorer(truth, predictions, given)
     return _walk(scorer, *map(scorer.protocol, ends)) if any(ends) else _overview(scorer)
@@ -290,8 +292,8 @@ def explain(
 
 def _overview(scorer: _Scorer) -> Overview:
     rows, refused = [], {}
-    for name, preset in PRESETS.items():
-        if not preset.shapes.needs_only_boxes and preset.shapes is not scorer.inputs.truth.geometry:
+    for name, preset in PROTOCOLS.items():
+        if not preset.geometry_type.needs_only_boxes and preset.geometry_type is not scorer.inputs.truth.geometry:
             continue
         try:
             protocol = scorer.protocol(name)
@@ -312,7 +314,7 @@ def _walk(scorer: _Scorer, start: Protocol, end: Protocol) -> Explanation:
         after = scorer(protocol)
         words = in_words(step, before.protocol), in_words(step, protocol)
         reached = _in_grains(after, f'After the step "{step}"')
-        rule = step.replace("IoU", protocol.shapes.short_overlap_name())
+        rule = step.replace("IoU", protocol.geometry_type.short_overlap_name())
         rows.append((rule, *words, after.metrics["mAP"], reached - last, _changed_detections(before, after)))
         before, last = after, reached
     return Explanation(
@@ -329,7 +331,7 @@ def _walk(scorer: _Scorer, start: Protocol, end: Protocol) -> Explanation:
 def _in_grains(result: Result, when: str) -> float:
     if math.isnan(result.metrics["mAP"]):
         raise InputError(f"{when} there is no object to find, so mAP is undefined and there is no gap to explain.")
-    return round(result.metrics["mAP"] / GRAIN) * GRAIN
+    return round(result.metrics["mAP"] / ROUNDING_STEP) * ROUNDING_STEP
 
 
 def _changed_detections(before: Result, after: Result) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from deteval.analysis.cutoffs import Cutoffs
-from deteval.analysis.tally import Tally, label_of
+from deteval.analysis.outcomes import Tally, label_of
 from deteval.binary.delong import interval_of, normal_quantile, percent
 from deteval.binary.ranked import mean_of_defined
 from deteval.binary.rates import matthews, rate_columns

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from deteval._system.arrays import Counts, Floats
-from deteval.analysis.arguments import checked
 from deteval.analysis.bootstrap import Bootstrap, score_interval
+from deteval.analysis.outcomes import checked
 from deteval.analysis.resampling import Reweighted
 from deteval.analysis.slicing import ImageField, Slices, Slicing, slicings, tabulate
 from deteval.engine.metrics import Metric, by_class, metrics_of

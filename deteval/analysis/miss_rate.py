@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deteval.analysis.arguments import setting
-from deteval.analysis.tally import Tally, label_of
+from deteval._system.arrays import Floats
+from deteval.analysis.outcomes import Tally, label_of, setting
 from deteval.binary.rates import ratio
-from deteval.binary.samples import Floats
 from deteval.engine.catalog import Id
 from deteval.engine.result import Result
 from deteval.exceptions import InputError, excerpt
@@ -39,7 +38,7 @@ class FrocCurve(Displayable):
     def recall_at(self, fppi: ArrayLike) -> Any:
         """The best recall within one or more budgets of false positives per image. Nothing is interpolated."""
         if not (np.asarray(fppi) >= 0).all():
-            raise InputError(f"fppi is {excerpt(fppi)}; give false positives an image of 0 or more.")
+            raise InputError(f"fppi is {excerpt(fppi)}; give false positives per image of 0 or more.")
         return self.recall[np.searchsorted(self.fppi, fppi, "right") - 1]
 
     @property

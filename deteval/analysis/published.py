@@ -11,7 +11,7 @@ import numpy as np
 
 from deteval._system.files import PathLike
 from deteval.engine.metrics import metrics_of
-from deteval.engine.protocol import PRESETS
+from deteval.engine.protocol import PROTOCOLS
 from deteval.exceptions import InputError, excerpt, listing
 from deteval.geometry.base import GEOMETRIES, geometry_named
 from deteval.geometry.upright import UprightBoxes
@@ -30,7 +30,7 @@ _SUFFIXES |= {key: f"_{size}" for size in ("small", "medium", "large") for key i
 
 @cache
 def _names(geometry: str) -> list[str]:
-    return [metric.name for metric in metrics_of(PRESETS["coco"].replace(geometry=geometry))]
+    return [metric.name for metric in metrics_of(PROTOCOLS["coco"].replace(geometry=geometry))]
 
 
 def _parsed(heading: object) -> tuple[str | None, str | None]:
@@ -156,7 +156,7 @@ def _summary_lines(text: str, geometry: str) -> list[tuple[str, ...]]:
 
 
 def _from_summary(lines: list[tuple[str, ...]], source: str, geometry: str) -> dict[str, float]:
-    cells, usual_cap = {}, str(PRESETS["coco"].replace(geometry=geometry).cap)
+    cells, usual_cap = {}, str(PROTOCOLS["coco"].replace(geometry=geometry).cap)
     for kind, iou, size, cap, value in lines:
         is_by_cap = kind == "AR" and size == "all" and f"mAR{cap}" in _names(geometry)
         if cap == usual_cap or is_by_cap:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from deteval.analysis.arguments import setting
+from deteval._system.arrays import Floats
 from deteval.analysis.cutoffs import Cutoffs
-from deteval.analysis.tally import Tally, label_of
+from deteval.analysis.outcomes import Tally, label_of, setting
 from deteval.binary.delong import normal_quantile, percent
 from deteval.binary.rates import f_score, ratio, wilson_interval
-from deteval.binary.samples import Floats, number_in
+from deteval.binary.samples import number_in
 from deteval.engine.catalog import Id
 from deteval.engine.result import Result
 from deteval.notes import Note

@@ -50,7 +50,7 @@ def calibration(result: Result, *, iou: float | None = None, score: float | None
 
     Args:
         result: What `evaluate` or `Evaluator.compute` returned.
-        iou: One of the protocol's IoU thresholds. By default 0.5, or else the first.
+        iou: The IoU threshold: by default 0.5, or else the protocol's first. One that was not scored is matched now.
         score: The confidence threshold: detections that score below it are left out. None keeps all.
         bins: The number of equal steps from 0 to 1 into which scores are sorted.
 
@@ -58,7 +58,7 @@ def calibration(result: Result, *, iou: float | None = None, score: float | None
         The reliability table and the expected calibration error, overall and for each class.
 
     Raises:
-        InputError: `iou` is not one of the protocol's thresholds, or a score lies outside 0 to 1.
+        InputError: `iou` was not scored and the result has no boxes, or a score lies outside 0 to 1.
 
     >>> import deteval
     >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")

@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deteval._kernels.resampling import Resampler
-from deteval._system.arrays import Counts, Floats, Indices
+from deteval._system.arrays import Bools, Counts, Floats, Indices
 from deteval.engine.curves import Curves, area_of_samples, epsilon, finish_curves, sampling_points
 from deteval.engine.matches import Cell, CellRun
 from deteval.engine.metrics import Metric
 from deteval.engine.protocol import Protocol
 
 Weights = NDArray[np.int32]  # (B, images): how often each image was drawn in each of B resamples
-Mask = NDArray[np.bool_]
 
 
 def _shares_of_samples(protocol: Protocol) -> Floats:
@@ -58,7 +57,7 @@ def _blocks(curves: Curves, cap: int, subsets: Collection[int]) -> Iterator[tupl
     runs = begins_run[:-1].cumsum(dtype=np.int32)
 
     for cells, hits, false_positives in matches.by_threshold(subsets, rows):
-        counts, is_plain = (hits | false_positives) != 0, false_positives == 2**cells.length - 1
+        counts, is_plain = (hits | false_positives) != 0, false_positives == cells.every_threshold
         is_block = np.zeros(len(rows) + 1, bool)
         is_block[runs[counts & ~is_plain]] = True
         in_block = is_block[runs]
@@ -186,11 +185,11 @@ class Reweighted:
         sums = self.objects[size]
         return np.bincount(ClassSums(self.curves, sums.labels, units[sums.images]).labels, minlength=sums.classes)
 
-    def _thresholds(self, metric: Metric) -> Mask:
+    def _thresholds(self, metric: Metric) -> Bools:
         ious = np.array(self.protocol.iou_thresholds)
         return np.asarray(abs(ious - (metric.iou or ious)) <= 1e-9)
 
-    def _classes(self, metric: Metric) -> Mask:
+    def _classes(self, metric: Metric) -> Bools:
         classes = self.curves.classes
         return classes.fields["frequency"] == metric.frequency if metric.frequency else np.ones(len(classes), bool)
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from deteval.analysis.arguments import USUAL_SCORE
-from deteval.analysis.outcomes import SAME_PLACE, Outcomes, box_columns, names_of
+from deteval.analysis.outcomes import SAME_PLACE, USUAL_SCORE, Outcomes, box_columns, names_of
 from deteval.analysis.reliability import are_probabilities
 from deteval.engine.result import Result
 from deteval.output.table import Table
@@ -14,14 +13,14 @@ def worst_images(result: Result, *, iou: float | None = None, score: float | Non
 
     Args:
         result: What `evaluate` or `Evaluator.compute` returned.
-        iou: One of the protocol's IoU thresholds. By default 0.5, or else the first.
+        iou: The IoU threshold: by default 0.5, or else the protocol's first. One that was not scored is matched now.
         score: The confidence threshold: detections that score below it are left out. None keeps all.
 
     Returns:
         A row for each image with a mistake: the most false positives and false negatives first, then the lowest F1.
 
     Raises:
-        InputError: `iou` is not one of the protocol's thresholds.
+        InputError: `iou` was not scored and the result has no boxes.
 
     >>> import deteval
     >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")
@@ -57,7 +56,7 @@ def label_errors(result: Result, *, iou: float | None = None, score: float | Non
 
     Args:
         result: What `evaluate` or `Evaluator.compute` returned.
-        iou: One of the protocol's IoU thresholds. By default 0.5, or else the first.
+        iou: The IoU threshold: by default 0.5, or else the protocol's first. One that was not scored is matched now.
         score: The confidence threshold: detections that score below it are left out. None keeps all.
 
     Returns:
@@ -68,8 +67,7 @@ def label_errors(result: Result, *, iou: float | None = None, score: float | Non
         and `object_row` are rows of `result.inputs`, or -1.
 
     Raises:
-        InputError: `iou` is not one of the protocol's thresholds, or the result has no boxes, as from an `Evaluator`
-            without `keep_boxes`.
+        InputError: The result has no boxes, as from an `Evaluator` without `keep_boxes`.
 
     >>> import deteval
     >>> result = deteval.evaluate("fixtures/example/truth.json", "fixtures/example/predictions.json")

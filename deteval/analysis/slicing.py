@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deteval._system.arrays import Floats
-from deteval.analysis.arguments import checked
+from deteval.analysis.outcomes import checked
 from deteval.engine.catalog import Catalog, Id, id_array
 from deteval.engine.data import Inputs
 from deteval.engine.matches import Matches

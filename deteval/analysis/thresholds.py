@@ -1,4 +1,4 @@
-"""Which score confidence threshold should the detector ship with?"""
+"""Which confidence threshold should the detector ship with?"""
 
 import math
 from collections.abc import Iterator
@@ -7,11 +7,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from deteval._system.arrays import Bools
 from deteval.analysis.cutoffs import KEEP_NOTHING, ClassCutoff, Cutoffs
+from deteval.analysis.outcomes import Tally
 from deteval.analysis.rates import Rates, checked_beta, count_rates
-from deteval.analysis.tally import Tally
 from deteval.binary.rates import f_score, ratio
-from deteval.binary.samples import Mask, number_in
+from deteval.binary.samples import number_in
 from deteval.engine.result import Result
 from deteval.exceptions import InputError, counted, listing
 from deteval.notes import Note
@@ -161,7 +162,7 @@ def _target(beta: Any, precision: Any, recall: Any, fp_per_image: Any) -> Target
     return Target("Fbeta", checked_beta(1 if beta is None else beta))
 
 
-def _for_each_class(target: Target, tally: Tally, shared: Cutoffs) -> tuple[Cutoffs, Mask]:
+def _for_each_class(target: Target, tally: Tally, shared: Cutoffs) -> tuple[Cutoffs, Bools]:
     """The classes' own confidence thresholds, and which classes had to take the shared one."""
     for _ in range(MAX_ROUNDS):
         own = np.array([target.choose(tally, label) for label in range(len(tally.classes))], float)
@@ -175,10 +176,10 @@ def _for_each_class(target: Target, tally: Tally, shared: Cutoffs) -> tuple[Cuto
     return replace(shared, per_class=tuple(entries)), np.isnan(own)
 
 
-def _notes(target: Target, rates: Rates, is_borrowed: Mask) -> Iterator[Note]:
+def _notes(target: Target, rates: Rates, is_borrowed: Bools) -> Iterator[Note]:
     table, overall = rates.per_class, rates.overall
 
-    def classes(mask: Mask) -> str:
+    def classes(mask: Bools) -> str:
         return f"{counted(np.count_nonzero(mask), 'class')} ({listing(table['name'][mask])})"
 
     if not rates.cutoffs.per_class and not overall["met"]:

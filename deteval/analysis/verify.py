@@ -122,8 +122,10 @@ def verify(truth: TruthSource, predictions: PredictionSource, **options: Unpack[
     from importlib.metadata import version
 
     result = evaluate(truth, predictions, **EvaluateOptions(protocol="coco") | options)
-    if result.protocol.shapes.iou_type is None:
-        raise InputError(f"pycocotools does not score {result.protocol.shapes.plural}, so it cannot verify them.")
+    if result.protocol.geometry_type.iou_type is None:
+        raise InputError(
+            f"pycocotools does not score {result.protocol.geometry_type.plural}, so it cannot verify them."
+        )
     rules = vars(Protocol()).items()
     if foreign := [
         k for k, v in rules if k not in SHARED_RULES.union(LABEL_RULES) and getattr(result.protocol, k) != v
@@ -190,7 +192,9 @@ def _run(inputs: tuple[Any, Any], result: Result, subsets: set[str], *, as_users
             index = COCO()
             index.dataset = truth
             index.createIndex()
-            run = COCOeval(index, index.loadRes(found) if found or as_users_do else COCO(), protocol.shapes.iou_type)
+            run = COCOeval(
+                index, index.loadRes(found) if found or as_users_do else COCO(), protocol.geometry_type.iou_type
+            )
             if is_clean and areas is not None:  # the boxes that gave a mask its size range were not kept
                 for record, area in zip(found, areas.tolist(), strict=True):
                     record["area"] = area
@@ -227,7 +231,7 @@ def _can_summarize(protocol: Protocol) -> bool:
 
 
 def _pools_poses(protocol: Protocol) -> bool:
-    return protocol.class_agnostic and protocol.shapes.measures_distance
+    return protocol.class_agnostic and protocol.geometry_type.measures_distance
 
 
 def _measure_pooled_poses(run: Any) -> None:
@@ -260,7 +264,7 @@ def _set_parameters(params: Any, result: Result, subsets: set[str], pool_every_c
 
 
 def _is_rounded(result: Result) -> bool:
-    return result.protocol.shapes.needs_only_boxes and any(side.boxes.layout != "xywh" for side in result.inputs)
+    return result.protocol.geometry_type.needs_only_boxes and any(side.boxes.layout != "xywh" for side in result.inputs)
 
 
 def _causes(result: Result, run: Run, given: tuple[Any, Any] | None) -> Iterator[str]:
@@ -271,7 +275,7 @@ def _causes(result: Result, run: Run, given: tuple[Any, Any] | None) -> Iterator
         yield (
             f"pycocotools crashed ({run.crash}). It needs a whole-number id, an area and iscrowd on every annotation, "
             f"numbers without quotes, and the truth's own ids in the predictions."
-            f"{NEEDS.get(str(protocol.shapes.iou_type), '')}"
+            f"{NEEDS.get(str(protocol.geometry_type.iou_type), '')}"
         )
     usual_cap = _usual_rules(protocol)["caps"][-1]
     if usual_cap not in protocol.caps and not run.crash and math.isnan(run.metrics["mAP"]):

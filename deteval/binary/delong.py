@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from deteval._system.arrays import Floats
 from deteval.binary.roc import RocCurve
-from deteval.binary.samples import Floats, Samples, number_in, read_samples
+from deteval.binary.samples import Samples, number_in, read_samples
 from deteval.exceptions import InputError
 from deteval.output.display import Displayable, interval_text
 from deteval.output.table import Table, plain, shown

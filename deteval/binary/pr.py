@@ -9,7 +9,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from deteval.binary.samples import Floats, read_samples
+from deteval._system.arrays import Floats
+from deteval.binary.samples import read_samples
 from deteval.binary.sweep import Sweep, measure_blocks, sweep
 from deteval.exceptions import counted, unknown_choice
 from deteval.output.display import Displayable

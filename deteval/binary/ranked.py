@@ -9,18 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from deteval._system.arrays import Floats
 from deteval.binary.pr import Method, average_of, checked_method, summed_precision
 from deteval.binary.rates import whole
-from deteval.binary.samples import (
-    Floats,
-    Samples,
-    as_array,
-    as_column,
-    as_numbers,
-    as_weights,
-    classes_of,
-    positives_of,
-)
+from deteval.binary.samples import Samples, as_array, as_column, as_numbers, as_weights, classes_of, positives_of
 from deteval.binary.sweep import Sweep, sweep
 from deteval.exceptions import InputError, counted, excerpt, listing
 from deteval.notes import Note
@@ -46,7 +38,7 @@ class MeanAveragePrecision(Displayable):
         return {
             "mAP": plain(self.value),
             "rows": self.table.to_records(),
-            "notes": [vars(n).copy() for n in self.notes],
+            "notes": [note.to_dict() for note in self.notes],
         }
 
     def _parts(self) -> list[str | Table]:

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from deteval._system.arrays import Bools, Floats
 from deteval.binary.samples import (
-    Floats,
-    Mask,
     as_column,
     as_numbers,
     as_weights,
@@ -160,13 +159,13 @@ def confusion(
     )
 
 
-def count_outcomes(is_positive: Mask, passes: Mask, weights: Floats | None, threshold: float | None) -> Confusion:
+def count_outcomes(is_positive: Bools, passes: Bools, weights: Floats | None, threshold: float | None) -> Confusion:
     cells = passes & is_positive, passes & ~is_positive, ~(passes | is_positive), ~passes & is_positive
     tp, fp, tn, fn = (int(np.count_nonzero(cell)) if weights is None else float(weights[cell].sum()) for cell in cells)
     return Confusion(tp, fp, tn, fn, threshold)
 
 
-def _decide(given: NDArray[Any], threshold: Any, classes: list[Any], positive: Any) -> tuple[Mask, float | None]:
+def _decide(given: NDArray[Any], threshold: Any, classes: list[Any], positive: Any) -> tuple[Bools, float | None]:
     """Which samples pass, and the threshold that decided it unless they came as labels."""
     if threshold is None:
         known = {*classes, positive}

@@ -47,7 +47,7 @@ class RocReport(Displayable):
         return Table.of_rows(rows)
 
     def cutoff_table(self) -> Table:
-        """Every confidence threshold of every curve."""
+        """Every threshold of every curve."""
         tables = [curve.table for curve in self.curves.values()]
         names = np.repeat(np.array(list(self.curves), object), [len(table) for table in tables])
         columns = tables[0].columns if tables else ()
@@ -183,4 +183,4 @@ def _notes(models: Table, has_variance: bool) -> Iterator[Note]:
                 "or negate the scores.",
             )
         if model["AUC_standard_error"] == 0:
-            yield Note("no-variance", f"DeLong's interval for {name} has no width, which understates the doubt.")
+            yield Note("no-variance", f"DeLong's interval for {name} has no width, which understates the uncertainty.")

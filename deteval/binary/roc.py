@@ -9,8 +9,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from deteval._system.arrays import Floats
 from deteval.binary.rates import Confusion, rate_columns, whole
-from deteval.binary.samples import Floats, Samples, in_precision, number_in, read_samples
+from deteval.binary.samples import Samples, in_precision, number_in, read_samples
 from deteval.binary.sweep import Sweep, measure_blocks, sweep
 from deteval.exceptions import InputError, counted, excerpt
 from deteval.output.display import Displayable
@@ -90,12 +91,12 @@ class RocCurve(Displayable):
 
     @cached_property
     def youden(self) -> Confusion:
-        """The confidence threshold with the largest Youden's index, TPR - FPR. Of several, it is the highest."""
+        """The threshold with the largest Youden's index, TPR - FPR. Of several, it is the highest."""
         return self.at(self.thresholds[np.argmax(self.counts.tp * self.negatives - self.counts.fp * self.positives)])
 
     @property
     def table(self) -> Table:
-        """Every confidence threshold, highest first, with its counts and rates."""
+        """Every threshold, highest first, with its counts and rates."""
         _, tp, fp = self.counts
         counts = whole(np.array([tp, fp, self.negatives - fp, self.positives - tp]))
         return Table({"threshold": self.thresholds, **rate_columns(*counts)})

@@ -8,18 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from deteval._system.arrays import from_tensor, is_tensor
+from deteval._system.arrays import Bools, Floats, from_tensor, is_tensor
 from deteval.exceptions import InputError, counted, excerpt, listing
-
-Floats = NDArray[np.float64]
-Mask = NDArray[np.bool_]
 
 LARGEST_EXACT_INTEGER = 2**53
 NAME_IT = "Name it with pos_label (--positive)."
 
 
 class Samples(NamedTuple):
-    is_positive: Mask
+    is_positive: Bools
     score: NDArray[np.floating[Any]]  # finite, in the precision that it came in
     weight: Floats | None = None
 
@@ -111,23 +108,23 @@ def _is_missing(label: Any) -> bool:
     return label is None or is_nan or type(label).__name__ == "NAType" or label == ""
 
 
-def positive_class(classes: list[Any], pos_label: Any, name: str = "y_true") -> Any:
+def positive_class(classes: list[Any], pos_label: Any) -> Any:
     if len(classes) > 2:
         raise InputError(
-            f"{name} has {len(classes):,} classes, not two: {listing(classes)}. The labels come first and the scores "
+            f"y_true has {len(classes):,} classes, not two: {listing(classes)}. The labels come first and the scores "
             "second. For one class against the rest, pass `y_true == that_class`."
         )
     if pos_label is None:
         if set(classes) <= {0, 1} or set(classes) <= {-1, 1}:
             return 1
-        raise InputError(f"It is not clear which class is positive: {name} has {listing(classes)}. {NAME_IT}")
+        raise InputError(f"It is not clear which class is positive: y_true has {listing(classes)}. {NAME_IT}")
     # A batch may lack the positive class, but a near miss of its only class is a slip.
     if pos_label not in classes and (len(classes) == 2 or str(pos_label).casefold() == str(classes[0]).casefold()):
-        raise InputError(f"The positive class is given as {excerpt(pos_label)}, but {name} has {listing(classes)}.")
+        raise InputError(f"The positive class is given as {excerpt(pos_label)}, but y_true has {listing(classes)}.")
     return pos_label
 
 
-def positives_of(y_true: ArrayLike, pos_label: Any) -> Mask:
+def positives_of(y_true: ArrayLike, pos_label: Any) -> Bools:
     labels = as_column(y_true, "y_true")
     if labels.dtype.kind == "b" and pos_label is None and len(labels):
         return np.ascontiguousarray(labels)

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from deteval._kernels.counting import STATES, running_counts
 from deteval._kernels.sweeping import mark_gains, merge_keys, split_keys
+from deteval._system.arrays import Bools, Floats
 from deteval._system.parallel import run_all, run_in_order, thread_count
-from deteval.binary.samples import Floats, Mask, Samples
+from deteval.binary.samples import Samples
 
 Measure = TypeVar("Measure")
 
@@ -45,7 +46,7 @@ class Sweep(NamedTuple):
         return len(self.thresholds) - 1 - int(np.searchsorted(self.thresholds[::-1], threshold))
 
 
-def states_of(hit: Mask, false_positive: Mask) -> NDArray[np.uint8]:
+def states_of(hit: Bools, false_positive: Bools) -> NDArray[np.uint8]:
     return hit * np.uint8(STATES["hit"]) | false_positive * np.uint8(STATES["false_positive"])
 
 

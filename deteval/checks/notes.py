@@ -66,7 +66,7 @@ def with_input_flags(matches: Matches, inputs: Inputs) -> Matches:
 def notes_on_boxes(matches: Matches, inputs: Inputs | None) -> Iterator[Note]:
     """From the flags of `with_input_flags`."""
     truth, predictions = inputs or (None, None)
-    protocol, geometry = matches.protocol, matches.protocol.shapes
+    protocol, geometry = matches.protocol, matches.protocol.geometry_type
     shape = "box" if geometry.needs_only_boxes else "shape"
 
     def flagged(flag: int, side: DetectionRows | ObjectRows, table: LabelledBoxes | None) -> dict[str, Any]:
@@ -135,6 +135,6 @@ def notes_on_curves(result: Result, *, with_ties: bool = True) -> Iterator[Note]
         cap = {"cap": protocol.cap, "scope": protocol.cap_scope}
         yield Note("capped", None, count=curves.beyond_cap(), mean_ap=mean_ap, uncapped=uncapped, **cap)
     if with_ties and (curves.table is None or curves.ranking.has_ties):
-        reversed_map = mean_average_precision(curves.of_all_objects(ties_reversed=True), protocol.cap)
+        reversed_map = mean_average_precision(curves.of_first_subset(ties_reversed=True), protocol.cap)
         if abs(reversed_map - mean_ap) >= VISIBLE:
             yield Note("tied-scores", mean_ap=mean_ap, reversed_map=reversed_map)

@@ -1,11 +1,8 @@
 """Quick checks that decide whether to run the slower diagnosis of misread input."""
 
-from typing import cast
-
 import numpy as np
 
 from deteval.engine.result import Result
-from deteval.geometry.rotated import ANGLES, RotatedBoxes
 
 TOP_RANKS = np.arange(3)
 MIN_HIT_SHARE = 0.55  # of each class's best detections, which must be hits
@@ -31,8 +28,8 @@ def looks_misread(result: Result) -> bool:
         return True
     if matches.label_count > len(objects) and not curves.hits(protocol.cap, 0)[objects > 0].any(axis=1).all():
         return True
-    if not protocol.shapes.needs_only_boxes:
-        return protocol.shapes.takes_angles and _angles_look_misread(result)
+    if not protocol.geometry_type.needs_only_boxes:
+        return _angles_look_misread(result)
     # Corners that are read as sizes still match where objects are large, only less well.
     boxes = result.inputs.predictions.boxes
     values = boxes.values[:: len(boxes) // SPOT_CHECK_SIZE + 1]
@@ -42,18 +39,10 @@ def looks_misread(result: Result) -> bool:
 
 
 def _angles_look_misread(result: Result) -> bool:
-    """Squarish or nearly upright boxes match at any angle. Whether their angles agree better in another convention."""
-    true, found = (cast(RotatedBoxes, side.shapes) for side in result.inputs)
+    true, found = (side.shapes for side in result.inputs)
     if not (true.has_angles or found.has_angles):
         return False
     partners = result.partners(result.cell()) if result.default_partners is None else result.default_partners
     rows = np.flatnonzero(partners >= 0)
     rows = rows[:: len(rows) // PAIRS + 1]
-    true, found = true.take(partners[rows]), found.take(rows)
-    as_given = np.cos(4 * (true.directions() - found.directions())).sum()  # a quarter turn only swaps the sides
-    return any(
-        np.cos(4 * (side.values[:, 4] * factor - other.directions())).sum() > as_given
-        for side, other in ((true, found), (found, true))
-        for factor in ANGLES.values()
-        if side.has_angles and factor != side.to_radians
-    )
+    return true.take(partners[rows]).fits_better_with_other_angles(found.take(rows))

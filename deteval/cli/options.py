@@ -18,7 +18,15 @@ from deteval.engine.result import Result
 from deteval.exceptions import InputError, counted, excerpt
 from deteval.loaders import JOIN_OPTIONS
 from deteval.loaders.formats import formats_by_name
-from deteval.loaders.options import PER_SIDE, BootstrapOptions, EvaluateOptions, ScoreOptions, declarations, parse_names
+from deteval.loaders.options import (
+    PER_SIDE,
+    BootstrapOptions,
+    EvaluateOptions,
+    Rules,
+    ScoreOptions,
+    declarations,
+    parse_names,
+)
 
 OPTION_FILES = "deteval.option_files"  # in the context's `meta`: the files that options were read from
 CONFIG = click.Option(["--config"], metavar="FILE", help="Read options from a TOML file; those given here win.")
@@ -129,7 +137,8 @@ def comparing_options(command: click.Command) -> click.Command:
 
 def input_options(command: click.Command) -> click.Command:
     """Likewise, for a command that chooses its own protocols."""
-    return _add_options(command, [*flags_of(ScoreOptions), CONFIG])
+    sigmas = [flag for flag in flags_of(Rules) if flag.name == "keypoint_sigmas"]
+    return _add_options(command, [*flags_of(ScoreOptions), *sigmas, CONFIG])
 
 
 class ForEach(tuple[Any, ...]):

@@ -22,7 +22,7 @@ from deteval.engine.ordering import group_rows
 from deteval.engine.protocol import Protocol
 from deteval.exceptions import InputError, excerpt
 
-Table = TypeVar("Table", bound=LabelledBoxes)
+BoxTable = TypeVar("BoxTable", bound=LabelledBoxes)
 Grid = NDArray[np.object_]  # (categories, size ranges, images) of records or None
 
 _READING = {"caps": None, "recall_points": None}  # rules that change no match
@@ -59,7 +59,7 @@ def joined_batch(grid: Grid, plan: FrozenParams) -> PairedBoxes | None:
     plan = replace(plan, category_ids=first.category_ids) if is_pooled else plan
     catalogs: dict[str, Any] = {"images": catalog_of(plan.image_ids), "classes": catalog_of(plan.category_ids)}
 
-    def joined(sides: list[Table]) -> Table:
+    def joined(sides: list[BoxTable]) -> BoxTable:
         lengths = list(map(len, sides))
         own_pairs = np.concatenate([batch.pairs_of(side) for batch, side in zip(batches, sides, strict=True)])
         own_pairs = np.minimum(own_pairs, (np.diff(offsets) - 1).repeat(lengths)) + offsets[:-1].repeat(lengths)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from pycocotools.cocoeval import Params as Defaults
 
-from deteval.engine.protocol import PRESETS, Protocol
+from deteval.engine.protocol import PROTOCOLS, Protocol
 from deteval.exceptions import InputError, excerpt, unknown_choice
 from deteval.geometry.base import GEOMETRIES
 from deteval.geometry.keypoints import COCO_SIGMAS
@@ -105,7 +105,7 @@ def _protocol(
         has_word_names = position < len(labels) and str(labels[position]) not in names
         names.append(str(labels[position]) if has_word_names else f"range {position}")
     changes = dict(rules)
-    preset = PRESETS[changes.pop("based_on", "coco")]
+    preset = PROTOCOLS[changes.pop("based_on", "coco")]
     if sigmas:
         constants = tuple(np.frombuffer(sigmas).tolist())
         changes["keypoint_sigmas"] = () if constants == COCO_SIGMAS else constants

@@ -18,7 +18,7 @@ from deteval.engine.data import GroundTruth, LabelledBoxes, Predictions
 from deteval.engine.protocol import Protocol
 from deteval.exceptions import InputError, excerpt
 
-Table = TypeVar("Table", bound=LabelledBoxes)
+BoxTable = TypeVar("BoxTable", bound=LabelledBoxes)
 ByPair = dict[tuple[Any, Any], list[Annotation]]  # by image and category, as `_gts` and `_dts` are
 
 NAMES = {"objects": "cocoGt's annotations", "detections": "cocoDt's annotations"}
@@ -51,7 +51,7 @@ class Selection:
     def _columns(self, coco: Any, role: Role) -> LabelledBoxes:
         plan, images = self.plan, images_of(coco)
         geometry, records, name = plan.protocol.geometry, None, NAMES[role]
-        has_own_masks = plan.protocol.shapes.is_raster and not is_usual(coco, "annToRLE")
+        has_own_masks = plan.protocol.geometry_type.is_raster and not is_usual(coco, "annToRLE")
         if is_unedited(coco) and not has_own_masks:
             stored = coco._annotations
             if (columns := stored.columns(role, geometry, images, plan.image_ids)) is not None:
@@ -105,7 +105,7 @@ def _positions(indices: Indices, own: Catalog, wanted: Catalog) -> Indices:
     return translate(indices, wanted.locate(own.ids))
 
 
-def _narrowed(side: Table, images: Catalog, classes: Catalog, unscored_classes: Any = None) -> Table:
+def _narrowed(side: BoxTable, images: Catalog, classes: Catalog, unscored_classes: Any = None) -> BoxTable:
     """The rows of these images and classes, which become the catalogs."""
     image, label = _positions(side.image, side.images, images), _positions(side.label, side.classes, classes)
     has_others = label.min(initial=0) < 0

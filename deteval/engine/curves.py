@@ -38,7 +38,7 @@ class Trace(NamedTuple):
     precision: Floats  # (C, T, R), interpolated
     scores: Floats | None  # (C, T, R), at which each recall point is reached
     hits: Counts  # (K, A, T) true positives
-    false_positives: Counts  # (K, A, T) false positives
+    false_positives: Counts  # (K, A, T)
 
 
 class RankedMatches(NamedTuple):
@@ -167,7 +167,7 @@ class Curves:
                     strips = np.diff(recalls) * sampled[subset][threshold]
                     out[subset, threshold] = strips[: hits + 1].sum()  # the reference's terms, and so its last bit
 
-    def raw(self, label: int, cell: Cell) -> tuple[Floats, Floats, Floats]:
+    def raw_curve(self, label: int, cell: Cell) -> tuple[Floats, Floats, Floats]:
         """The score of each of a class's scored detections, best first, and the true and false positives up to it."""
         rows = self.ranking.of_class(label)
         hit, false_positive = self.matches.true_and_false_positives(cell, rows)
@@ -209,7 +209,7 @@ class Curves:
         counts = self._once(("beyond",), lambda: [np.count_nonzero(self.matches.detections.rank >= self.protocol.cap)])
         return int(np.sum(counts))
 
-    def of_all_objects(self, *, ties_reversed: bool = False) -> "Curves":
+    def of_first_subset(self, *, ties_reversed: bool = False) -> "Curves":
         """The curves of the first subset alone, which are all that mAP needs."""
 
         def compute() -> Curves:
@@ -246,7 +246,8 @@ class Curves:
                 tracer = Tracer(outcomes, rank, score, cap, epsilon(protocol), np.diff(bounds).max())
                 tracer.trace_classes(self.ranking.rows, bounds, objects[classes], cells, grid, out)
 
-        effort = starts - starts[0] + first_curves * (thresholds * len(grid) // 16)  # sampling a curve costs too
+        # Sampling a curve costs too: sixteen samples take about as long as one detection.
+        effort = starts - starts[0] + first_curves * (thresholds * len(grid) // 16)
         run_all(trace_classes, self._tasks(effort), self.threads, "Tracing curves")
         hits, false_positives = totals[..., 0], totals[..., 1]
         if points is None:
@@ -278,7 +279,7 @@ class Curves:
             self.rates_by_confidence()
         self.beyond_cap()
         for ties_reversed, cap in (False, NO_CAP), (True, protocol.cap):
-            curves = self.of_all_objects(ties_reversed=ties_reversed)
+            curves = self.of_first_subset(ties_reversed=ties_reversed)
             curves.at(cap), curves.average_precision(cap)
             self.traced["all objects", ties_reversed] = replace(curves, table=None)
         return replace(self, table=None)

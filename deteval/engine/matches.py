@@ -2,7 +2,7 @@
 
 One threshold in one subset is a *cell*, and a detection's outcomes are stored as one bit for each cell. Cell
 `subset * thresholds + threshold` is bit `cell % 64` of word `cell // 64`, so COCO's 40 cells fit one word, and the
-matcher decides them all at once. Only this module, and the kernels that it hands the words to, know that layout.
+matcher decides them all at once. Only this module and the kernels know that layout; others pass the words on unread.
 """
 
 import math
@@ -52,8 +52,13 @@ class CellRun(NamedTuple):
     first_threshold: int
 
     @property
+    def every_threshold(self) -> int:
+        """What `Matches.by_threshold` gives for a detection with the same outcome at each of its thresholds."""
+        return int(2**self.length - 1)
+
+    @property
     def bits(self) -> int:
-        return int(2**self.length - 1) << self.first_bit
+        return self.every_threshold << self.first_bit
 
 
 class Steps(NamedTuple):
@@ -136,7 +141,7 @@ layout_of = lru_cache(maxsize=16)(CellLayout)
 
 def lowest_overlap(protocol: Protocol, threshold: float) -> float:
     """The least overlap that passes a threshold."""
-    if protocol.single_precision and protocol.shapes.needs_only_boxes:  # other overlaps are not rounded either
+    if protocol.single_precision and protocol.geometry_type.needs_only_boxes:  # other overlaps are not rounded either
         threshold = float(np.float32(threshold))
     return math.nextafter(threshold, 2) if protocol.strict_threshold else min(threshold, HIGHEST_THRESHOLD)
 
@@ -147,7 +152,7 @@ class DetectionRows(NamedTuple):
     image: Indices
     label: Indices  # its own class, even if classes are pooled
     score: Floats
-    rank: Indices  # from 0, among the detections that share a maximum
+    rank: Indices  # from 0, among the detections to which one limit on their number (a cap) applies
     flags: NDArray[np.uint8]
 
 
@@ -186,16 +191,16 @@ class Matches:
         hit: Sequence[Bools],
         ignored: Sequence[Bools],
         counted: Sequence[Bools],
-        kinds: NDArray[Any] | None = None,
+        outcome_index: NDArray[Any] | None = None,
         **fields: Any,
     ) -> Self:
         """From outcomes that were decided elsewhere, given for each subset as in `CellLayout.pack`.
 
-        If there are only a few `kinds` of detection, `hit` and `ignored` may describe those in place of each row.
+        With `outcome_index`, `hit` and `ignored` list the few outcomes that occur, and it gives each row's.
         """
         layout = layout_of(fields["protocol"], fields["subsets"])
         outcomes = np.stack([layout.pack(hit), layout.pack(ignored)], axis=-1)
-        outcomes = outcomes if kinds is None else outcomes.take(kinds, axis=1)
+        outcomes = outcomes if outcome_index is None else outcomes.take(outcome_index, axis=1)
         return cls(outcomes=outcomes, counted=layout.pack(counted), **fields)
 
     def __len__(self) -> int:
@@ -252,7 +257,7 @@ class Matches:
             hits, ignored = self.outcomes[word].take(rows, axis=0).T
             false_positives = ~(hits | ignored)
             for run in runs:
-                shift, bits = np.uint64(run.first_bit), np.uint64(2**run.length - 1)
+                shift, bits = np.uint64(run.first_bit), np.uint64(run.every_threshold)
                 yield run, hits >> shift & bits, false_positives >> shift & bits
 
     def words_of(self, runs: Sequence[CellRun]) -> Iterator[tuple[Words, Counts]]:

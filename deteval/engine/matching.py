@@ -145,7 +145,7 @@ def match_with_partners(
 
 def overlap_of(truth: GroundTruth, predictions: Predictions, protocol: Protocol, least: float = 0) -> Overlap:
     """The kernel that measures a detection against an object. It may give 0 for anything under `least`."""
-    if not truth.geometry is predictions.geometry is protocol.shapes:
+    if not truth.geometry is predictions.geometry is protocol.geometry_type:
         raise ValueError(f"Load both sides with the protocol's geometry, {protocol.geometry}.")
     return truth.geometry.overlap(truth, predictions, protocol, least)
 

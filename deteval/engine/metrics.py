@@ -43,7 +43,7 @@ def metrics_of(protocol: Protocol) -> list[Metric]:
 
 def _recalls(protocol: Protocol) -> list[Metric]:
     """One for each cap, except that COCO reports poses at its one cap and at each reported threshold."""
-    if protocol.shapes.reports_recall_by_threshold and len(protocol.caps) < 2:
+    if protocol.geometry_type.reports_recall_by_threshold and len(protocol.caps) < 2:
         by_iou = (Metric(f"mAR{100 * iou:g}", "recall", protocol.cap, iou=iou) for iou in protocol.reported_ious)
         return [Metric("mAR", "recall", protocol.cap), *by_iou]
     return [Metric(f"mAR{cap}", "recall", cap) for cap in protocol.caps] or [Metric("mAR", "recall", NO_CAP)]
@@ -114,4 +114,4 @@ def operating_point(curves: Curves) -> dict[str, float]:
 
 def uncapped_map(curves: Curves) -> float | None:
     """mAP without the cap, if the cap left any detection out."""
-    return mean_average_precision(curves.of_all_objects(), NO_CAP) if curves.beyond_cap() else None
+    return mean_average_precision(curves.of_first_subset(), NO_CAP) if curves.beyond_cap() else None

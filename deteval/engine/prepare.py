@@ -13,7 +13,7 @@ from deteval._system.arrays import Indices, concat_ranges
 from deteval._system.files import PathLike
 from deteval.engine.catalog import Catalog, Id, id_array
 from deteval.engine.data import ABSENT, GroundTruth, ImageLabels, Inputs, Predictions
-from deteval.engine.protocol import PRESETS, Protocol
+from deteval.engine.protocol import PROTOCOLS, Protocol
 from deteval.engine.requirements import check_truth_fits
 from deteval.exceptions import InputError, listing
 from deteval.notes import Note
@@ -22,7 +22,7 @@ from deteval.notes import Note
 def protocol_for(truth: GroundTruth, protocol: Protocol | PathLike | None, rules: Mapping[str, Any]) -> Protocol:
     """The protocol that was asked for, or else the ground truth's own, with `rules` changed."""
     chosen = Protocol.of(truth.default_protocol if protocol is None else protocol)
-    if truth.image_labels is None and chosen == PRESETS[chosen.based_on]:
+    if truth.image_labels is None and chosen == PROTOCOLS[chosen.based_on]:
         chosen = chosen.replace(**chosen.preset.without_image_labels)
     own = {"geometry": truth.geometry.name, "keypoint_sigmas": chosen.keypoint_sigmas or truth.keypoint_sigmas}
     chosen = chosen.replace(**own | dict(rules))

@@ -98,13 +98,13 @@ class Protocol:
             object.__setattr__(self, name, check(name, getattr(self, name)))
         geometry_named(self.geometry)
         check_rules_agree(self)
-        if self.name in PUBLISHED and self.name != self.based_on:
+        if self.name in PRESETS and self.name != self.based_on:
             raise InputError(
                 f"The name {self.name!r} is a preset's, but these rules start from {self.based_on}. To use that "
                 f"preset, give protocol={self.name!r} or Protocol.of({self.name!r}); otherwise choose another name."
             )
-        if self.based_on not in PUBLISHED:
-            raise unknown_choice("protocol", self.based_on, PUBLISHED)
+        if self.based_on not in PRESETS:
+            raise unknown_choice("protocol", self.based_on, PRESETS)
 
     @classmethod
     def of(cls, protocol: "Protocol | PathLike") -> "Protocol":
@@ -117,10 +117,10 @@ class Protocol:
                 # No default: COCO's rules would misjudge LVIS truth, and a shared file must mean one thing.
                 if (preset := rules.pop("protocol", None) or rules.pop("based_on", None)) is None:
                     raise InputError('name the preset to start from, in a first line such as protocol = "coco".')
-                return _preset(preset).replace(**rules)
+                return _protocol_named(preset).replace(**rules)
             except InputError as error:
                 raise InputError(f"{protocol}: {error}") from None
-        return _preset(protocol)
+        return _protocol_named(protocol)
 
     def replace(self, **rules: Any) -> Self:
         """A copy with some rules changed. Under COCO's rules, keypoints bring their own cap and size ranges."""
@@ -143,12 +143,12 @@ class Protocol:
     def changes(self) -> dict[str, Any]:
         """The rules that make its numbers differ from those of the preset that it is based on."""
         is_published = self.preset.follows_geometry or self.geometry in self.preset.geometries
-        preset = vars(PRESETS[self.based_on].replace(**{"geometry": self.geometry} if is_published else {}))
+        preset = vars(PROTOCOLS[self.based_on].replace(**{"geometry": self.geometry} if is_published else {}))
         return {rule: value for rule, value in vars(self).items() if rule not in LABEL_RULES and value != preset[rule]}
 
     @property
     def preset(self) -> "Preset":
-        return PUBLISHED[self.based_on]
+        return PRESETS[self.based_on]
 
     @property
     def is_fallback(self) -> bool:
@@ -157,7 +157,7 @@ class Protocol:
         return bool(fallback) and all(getattr(self, rule) == value for rule, value in fallback.items())
 
     @property
-    def shapes(self) -> type[Geometry]:
+    def geometry_type(self) -> type[Geometry]:
         """The geometry that `geometry` names."""
         return geometry_named(self.geometry)
 
@@ -185,7 +185,7 @@ class Protocol:
         if iou is None:
             return 0
         scored = ", ".join(f"{threshold:g}" for threshold in self.iou_thresholds)
-        measure = self.shapes.short_overlap_name()
+        measure = self.geometry_type.short_overlap_name()
         raise InputError(f"{measure} {iou} was not scored, only {scored}. Add it to iou_thresholds (--iou).")
 
     def size_index(self, size: str) -> int:
@@ -302,13 +302,13 @@ def _subsets(size_ranges: tuple[SizeRange, ...]) -> tuple[Subset, ...]:
     return tuple(size.as_subset() for size in size_ranges)
 
 
-def _preset(name: object) -> Protocol:
-    if str(name).lower() not in PRESETS:
-        raise unknown_choice("protocol", name, PRESETS)
-    return PRESETS[str(name).lower()]
+def _protocol_named(name: object) -> Protocol:
+    if str(name).lower() not in PROTOCOLS:
+        raise unknown_choice("protocol", name, PROTOCOLS)
+    return PROTOCOLS[str(name).lower()]
 
 
-PUBLISHED = {
+PRESETS = {
     "coco": Preset({}, follows_geometry=True),
     "voc07": Preset(dict(_VOC, interpolation="11-point")),
     "voc12": Preset(_VOC),
@@ -323,4 +323,4 @@ PUBLISHED = {
     "ultralytics": Preset(dict(_ULTRALYTICS, matching="greedy", interpolation="trapezoid")),
     "ultralytics-legacy": Preset(dict(_ULTRALYTICS, interpolation="trapezoid-legacy")),
 }
-PRESETS = {name: Protocol(name=name, based_on=name, **preset.rules) for name, preset in PUBLISHED.items()}
+PROTOCOLS = {name: Protocol(name=name, based_on=name, **preset.rules) for name, preset in PRESETS.items()}

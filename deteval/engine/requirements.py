@@ -56,7 +56,7 @@ def _is_distorted(truth: GroundTruth) -> bool:
 
 
 def check_pixel_rules(protocol: Protocol, is_normalised: bool) -> None:
-    if protocol.inclusive_pixels and protocol.shapes.needs_only_boxes and is_normalised:
+    if protocol.inclusive_pixels and protocol.geometry_type.needs_only_boxes and is_normalised:
         raise InputError(
             f"The protocol {protocol.name} adds one pixel to every side, but these boxes are fractions of "
             "the image, so everything would overlap.\nGive the boxes in pixels, or set the rule inclusive_pixels=false."

@@ -31,7 +31,7 @@ OUTCOMES = np.array(["ignored", "true positive", "false positive"], object)
 class Result:
     """The scores of one detector on one data set.
 
-    It never changes. The metrics are computed when it is made, and each other view of it when that is first read.
+    Its fields cannot be reassigned. The metrics are computed when it is made, and other views when first read.
 
     Attributes:
         metrics: The protocol's numbers by name, "mAP" first. An undefined one is NaN.
@@ -127,7 +127,7 @@ class Result:
         cell, labels = self.cell(iou, size), self.matches.classes.select(class_, "class")
         if len(labels) > 1:
             raise InputError(f"Several classes are named {excerpt(class_)}; give the id of one.")
-        scores, hits, false_positives = self.curves.raw(labels[0], cell)
+        scores, hits, false_positives = self.curves.raw_curve(labels[0], cell)
         precision = hits / (hits + false_positives)
         return Table(
             {

@@ -102,7 +102,7 @@ class Summary(Displayable):
 
     @property
     def _protocol_name(self) -> str:
-        geometry = "" if self.protocol.shapes.needs_only_boxes else f" on {self.protocol.shapes.plural}"
+        geometry = "" if self.protocol.geometry_type.needs_only_boxes else f" on {self.protocol.geometry_type.plural}"
         return self.protocol.name + geometry + (" (changed)" if self.protocol.changes() else "")
 
     def _title(self) -> str:
@@ -122,7 +122,7 @@ class Summary(Displayable):
         columns: dict[str, list[Any]] = {
             "metric": [metric.name for metric in metrics],
             "value": [self.metrics[metric.name] for metric in metrics],
-            self.protocol.shapes.short_overlap_name(): [self._iou_label(metric, "-") for metric in metrics],
+            self.protocol.geometry_type.short_overlap_name(): [self._iou_label(metric, "-") for metric in metrics],
             "size": [self.protocol.size_ranges[metric.subset].name for metric in metrics],
             "cap": ["none" if metric.cap == NO_CAP else str(metric.cap) for metric in metrics],
         }

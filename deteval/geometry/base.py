@@ -263,6 +263,13 @@ class Geometry:
         """Whether the numbers include angles, whose convention may have been misread."""
         return False
 
+    def fits_better_with_other_angles(self, matched: Self) -> bool:
+        """Whether these shapes and those that they matched agree better if either's angles are read another way.
+
+        Squarish or nearly upright boxes match at any angle, so mAP alone does not show such a mistake.
+        """
+        return False
+
     def with_angles(self, angles: str) -> Self:
         """With any angles read in another convention."""
         return self

@@ -255,7 +255,7 @@ class Field:
 
 
 def find_fault(record: Any, fields: Sequence[Field]) -> str | None:
-    """What is wrong with a record and how to mend it, or None."""
+    """What is wrong with a record and how to fix it, or None."""
     if not isinstance(record, Mapping):
         return f"it is {excerpt(record)}, expected an object with {', '.join(f.name for f in fields if f.required)}."
     for field in fields:

@@ -175,6 +175,15 @@ class RotatedBoxes(Geometry):
         directions: NDArray[np.float64] = np.arctan2(*(self.values[:, [3, 2]] - self.values[:, [1, 0]]).T)
         return directions
 
+    def fits_better_with_other_angles(self, matched: Self) -> bool:
+        as_given = np.cos(4 * (self.directions() - matched.directions())).sum()  # a quarter turn only swaps the sides
+        return any(
+            np.cos(4 * (side.values[:, 4] * factor - other.directions())).sum() > as_given
+            for side, other in ((self, matched), (matched, self))
+            for factor in ANGLES.values()
+            if side.has_angles and factor != side.to_radians
+        )
+
     def with_angles(self, angles: str) -> Self:
         return self.of(self.values, str, angles)
 

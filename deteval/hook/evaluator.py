@@ -98,7 +98,7 @@ class Evaluator:
         self._file = None if truth is None else TruthFile(truth, options["class_map"])
         box_format, angles = options["box_format"], options["angles"]
         self._reader = BatchReader(
-            protocol.shapes,
+            protocol.geometry_type,
             self._batch_options(PREDICTIONS, box_format, angles),
             self._batch_options(TARGETS, options["truth_box_format"] or box_format, options["truth_angles"] or angles),
             self._file,
@@ -108,7 +108,7 @@ class Evaluator:
         self.reset()
 
     def _batch_options(self, role: str, box_format: str, angles: str | None) -> BatchOptions:
-        geometry, layout = self.protocol.shapes, box_format_of(box_format)
+        geometry, layout = self.protocol.geometry_type, box_format_of(box_format)
         if angles is not None and not geometry.takes_angles:
             raise InputError('Only rotated boxes have angles. Make the Evaluator with geometry="rotated".')
         if angles not in (None, *ANGLES):

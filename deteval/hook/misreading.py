@@ -44,10 +44,10 @@ def _note(truth: GroundTruth, predictions: Predictions, protocol: Protocol, file
             options.setdefault("truth_angles", cast(RotatedBoxes, truth.shapes).angles)
         own = {"box_format", "truth_box_format", "angles", "truth_angles", *(["class_map"] if file else [])}
         keywords = ", ".join(f"{name}={excerpt(value, 200)}" for name, value in options.items())
-        can_mend = options and options.keys() <= own
+        can_fix = options and options.keys() <= own
         remedy = (
             f"Make the Evaluator with {keywords}."
-            if can_mend
+            if can_fix
             else "Correct that before calling update" + (f": {keywords}." if options else ".")
         )
         return Note(finding.code, finding.message(remedy).replace("\n", " "))

@@ -185,12 +185,12 @@ def _from_columns(columns: dict[str, NDArray[Any]], state: Mapping[str, Any], pr
         side = SIDES[index]
         arrays = {key.rpartition(".")[2]: array for key, array in columns.items() if key.startswith(f"shapes.{side}.")}
         boxes = Boxes(np.ascontiguousarray(read(f"{side}.boxes", "f8", 4)), state["layouts"][index])
-        shapes = protocol.shapes.from_arrays(boxes, arrays, lambda row: f"Row {row} of its {side}")
+        shapes = protocol.geometry_type.from_arrays(boxes, arrays, lambda row: f"Row {row} of its {side}")
         own: Any = {key: read(f"{side}.{key}", kind) for key, kind in kinds.items()}
         return Annotations(
             source=name, images=images, classes=classes, image=image[index], shapes=shapes, has_ids=True, **own
         )
 
-    area = {} if protocol.shapes.needs_only_boxes else {"area": "f8"}
+    area = {} if protocol.geometry_type.needs_only_boxes else {"area": "f8"}
     objects = annotations(1, "the truth", label="i4", area="f8", crowd="?", flagged="?")
     return Kept(checked_inputs(objects, annotations(0, "the predictions", label="i4", score="f8", **area)), digests)

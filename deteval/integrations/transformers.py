@@ -40,7 +40,7 @@ class DetectionMetrics:
         self.result: Result | None = None
         in_labels: Any = {} if options.get("truth") is not None else {"truth_box_format": "cxcywh-normalised"}
         self._evaluator = Evaluator(**in_labels | options)
-        self._geometry = self._evaluator.protocol.shapes
+        self._geometry = self._evaluator.protocol.geometry_type
         if not (self._geometry.needs_only_boxes or self._geometry.is_raster):
             raise InputError(
                 f"These models give boxes or masks. For {self._geometry.name}, use deteval.Evaluator directly."

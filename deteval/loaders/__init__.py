@@ -32,7 +32,7 @@ from deteval.loaders.source import SWAPPED, Source
 
 TruthSource = PathLike | Mapping[str, Any] | GroundTruth
 PredictionSource = PathLike | Mapping[str, Any] | Sequence[Mapping[str, Any]] | Predictions
-Table = TypeVar("Table", GroundTruth, Predictions)
+BoxTable = TypeVar("BoxTable", GroundTruth, Predictions)
 JOIN_OPTIONS = tuple(JoinOptions.__annotations__)
 NEED_NO_FILE = ("box_format", "truth_box_format", "angles", "truth_angles", *JOIN_OPTIONS)
 
@@ -192,7 +192,7 @@ def _unapplied(loaded: LabelledBoxes, options: Mapping[str, Any]) -> dict[str, A
     return unapplied
 
 
-def with_angles(loaded: Table, angles: str) -> Table:
+def with_angles(loaded: BoxTable, angles: str) -> BoxTable:
     """With its angles read in another convention, which changes no area."""
     return replace(loaded, shapes=loaded.shapes.with_angles(angles))
 

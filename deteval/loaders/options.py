@@ -15,7 +15,7 @@ import numpy as np
 from deteval._system.files import PathLike, read_text
 from deteval._system.parallel import thread_count
 from deteval.engine.catalog import Id
-from deteval.engine.protocol import MAX_THRESHOLDS, PRESETS, Protocol
+from deteval.engine.protocol import MAX_THRESHOLDS, PROTOCOLS, Protocol
 from deteval.exceptions import InputError, excerpt, unknown_choice
 from deteval.geometry.base import GEOMETRIES, geometry_named
 from deteval.geometry.rotated import ANGLES
@@ -206,7 +206,7 @@ class Rules(TypedDict, total=False):
     protocol: Annotated[
         Protocol | PathLike | None,
         Option(
-            f"The rules to score by: {', '.join(PRESETS)}, or a TOML file.",
+            f"The rules to score by: {', '.join(PROTOCOLS)}, or a TOML file.",
             "coco, or the truth's own for LVIS and Open Images",
             "NAME",
         ),

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from deteval._system.arrays import Counts, Floats
-from deteval.analysis.arguments import setting
 from deteval.analysis.confusion import ConfusionMatrix
+from deteval.analysis.outcomes import setting
 from deteval.binary.rates import f_score, ratio
 from deteval.binary.sweep import Sweep
 from deteval.engine.metrics import Metric, by_class, overall

@@ -13,7 +13,7 @@ from PIL import Image
 from deteval._system.arrays import Floats, from_tensor, is_tensor
 from deteval._system.files import PathLike, as_path, replacing
 from deteval._system.parallel import run_all
-from deteval.analysis.arguments import USUAL_SCORE, score_notes
+from deteval.analysis.outcomes import USUAL_SCORE, score_notes
 from deteval.analysis.review import worst_images
 from deteval.engine.catalog import Catalog, Id
 from deteval.engine.result import Result
@@ -131,7 +131,7 @@ def _as_pixels(image: Any) -> Pixels:
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Album(Displayable):
+class Overlays(Displayable):
     """`drawn` has a row for each image that was saved, worst first. The lists name those that could not be read."""
 
     output: Path
@@ -160,7 +160,7 @@ def draw_images(
     classes: Iterable[Id] | None = None,
     kinds: Iterable[str] | None = None,
     worst: int | None = None,
-) -> Album:
+) -> Overlays:
     """Draw a result on its images, and save each under its own name. It needs OpenCV.
 
     Args:
@@ -168,7 +168,7 @@ def draw_images(
         images: The folder of the images.
         output: The folder to write to.
         score: The confidence threshold: detections that score below it are left out. None keeps all.
-        iou: One of the protocol's IoU thresholds. By default 0.5, or else the first.
+        iou: The IoU threshold: by default 0.5, or else the protocol's first. One that was not scored is matched now.
         classes: Draw only these classes, and only the images that have any.
         kinds: Likewise for kinds of error.
         worst: Draw only so many images: those with the most mistakes, among the ones that can be read.
@@ -220,7 +220,7 @@ def draw_images(
             waiting, saved = waiting[len(batch) :], run_all(draw_one, batch, result.curves.threads, "Drawing")
             drawn += [image for image, is_saved in zip(batch, saved, strict=True) if is_saved]
     columns: dict[str, Any] = {"image_id": catalog.ids[drawn], "image": [photos.names[image] for image in drawn]}
-    return Album(
+    return Overlays(
         output=folder,
         drawn=Table({**columns, "file": [targets[image] for image in drawn], "mistakes": marks.mistakes[drawn]}),
         missing=photos.names_with("missing-image", "ambiguous-image"),

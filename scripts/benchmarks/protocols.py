@@ -101,12 +101,12 @@ def _medians(jobs, rounds: int) -> dict[str, float]:
 
 def _presets_on(shape: str, rounds: int) -> dict[str, float]:
     from deteval import evaluate, load_predictions, load_truth
-    from deteval.engine.protocol import PRESETS
+    from deteval.engine.protocol import PROTOCOLS
 
     paths = federated(shape)
     truth = load_truth(paths[0])
     predictions = load_predictions(paths[1], truth)
-    for_boxes = [name for name, preset in PRESETS.items() if preset.geometry == "box"]
+    for_boxes = [name for name, preset in PROTOCOLS.items() if preset.geometry == "box"]
     return _medians({name: partial(evaluate, truth, predictions, protocol=name) for name in for_boxes}, rounds)
 
 

@@ -176,3 +176,8 @@ def test_results_print_and_export():
     assert [note.code for note in report.notes] == ["below-chance"]
     assert "0.123456789 " in repr(binary.roc_report(labels, {"a": scores}, threshold=0.123456789))
     assert curves[1].table[0] == {"threshold": 0.8, "recall": 1 / 3, "precision": 1, "interpolated": 1}
+
+
+def test_notes_are_saved_as_a_code_and_a_message():
+    (note,) = binary.query_average_precision([[1, 0], [0, 0]]).to_dict()["notes"]
+    assert list(note) == ["code", "message"]

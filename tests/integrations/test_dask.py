@@ -263,9 +263,9 @@ def test_no_scheduler_there():
 def test_a_cluster_without_workers(monkeypatch):
     with LocalCluster(n_workers=0, **ON_LOOPBACK) as local:
         with monkeypatch.context() as patch, pytest.raises(InputError, match="no free workers"):
-            patch.setattr(cluster, "PATIENCE", 0.2)
+            patch.setattr(cluster, "WORKER_TIMEOUT", 0.2)
             cluster.evaluate(*EXAMPLE, client=local.scheduler_address)
-        monkeypatch.setattr(cluster, "PATIENCE", 180)
+        monkeypatch.setattr(cluster, "WORKER_TIMEOUT", 180)
         local.adapt(minimum=0, maximum=1)
         assert cluster.evaluate(*EXAMPLE, client=local.scheduler_address).metrics == deteval.evaluate(*EXAMPLE).metrics
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from deteval.engine.protocol import PRESETS
+from deteval.engine.protocol import PROTOCOLS
 from tests.support.presets import BOX_PRESETS
 from tests.support.scenes import random_scenes
 
 PROTOCOLS = [
     *BOX_PRESETS.values(),
-    PRESETS["coco"].replace(name="tight-caps", caps=(1, 2)),
-    PRESETS["coco"].replace(name="agnostic", class_agnostic=True),
-    PRESETS["coco"].replace(name="two-words", iou_thresholds=np.linspace(0.3, 0.9, 19)),
+    PROTOCOLS["coco"].replace(name="tight-caps", caps=(1, 2)),
+    PROTOCOLS["coco"].replace(name="agnostic", class_agnostic=True),
+    PROTOCOLS["coco"].replace(name="two-words", iou_thresholds=np.linspace(0.3, 0.9, 19)),
 ]
 
 

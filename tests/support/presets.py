@@ -1,3 +1,3 @@
-from deteval.engine.protocol import PRESETS
+from deteval.engine.protocol import PROTOCOLS
 
-BOX_PRESETS = {name: preset for name, preset in PRESETS.items() if preset.geometry == "box"}
+BOX_PRESETS = {name: preset for name, preset in PROTOCOLS.items() if preset.geometry == "box"}

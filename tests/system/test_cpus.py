@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from deteval._system import cpus
+from deteval._system import parallel
 from deteval._system.parallel import thread_count
 from tests.support import ROOT
 from tests.support.formats import write_files
@@ -17,9 +17,9 @@ def machine(tmp_path, monkeypatch):
     """One with 12 CPUs, whose control groups are the files given."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
     monkeypatch.setattr(os, "environ", {})
-    monkeypatch.setattr(cpus, "MEMBERSHIPS", tmp_path / "self")
-    monkeypatch.setattr(cpus, "CGROUPS", tmp_path)
-    monkeypatch.setattr(cpus, "_quota", cpus._quota.__wrapped__)
+    monkeypatch.setattr(parallel, "MEMBERSHIPS", tmp_path / "self")
+    monkeypatch.setattr(parallel, "CGROUPS", tmp_path)
+    monkeypatch.setattr(parallel, "_quota", parallel._quota.__wrapped__)
     return lambda files: write_files(tmp_path, files)
 
 

@@ -55,7 +55,7 @@ class Misread(InputError):
     """Input that is clearly meant to be read in another way."""
 
 
-def stop_or_note(
+def raise_if_misread(
     result: Result, loaded: tuple[GroundTruth, Predictions], scorer: Scorer, sources: Any, given: Mapping[str, Any]
 ) -> tuple[Note, ...]:
     """`loaded` is what was read from `sources` with the options `given`, and `result` its score by `scorer`."""
@@ -89,14 +89,14 @@ def _checked(finding: Diagnosis, scorer: Scorer, sources: Any, given: Mapping[st
             for each in (finding.options, finding.as_given)
         )
         try:
-            mended = scorer(
+            corrected = scorer(
                 *load_inputs(sources[0], sources[1], parse_options({**given, **options, "threads": 1}))
             ).metrics["mAP"]
         except InputError:
             continue
-        if mended >= 0.9 * finding.mended_map:
-            return replace(finding, options=options, as_given=as_given, mended_map=mended)
-    cause = f"{finding.cause} No option mends that in this format; correct the program that wrote it."
+        if corrected >= 0.9 * finding.corrected_map:
+            return replace(finding, options=options, as_given=as_given, corrected_map=corrected)
+    cause = f"{finding.cause} No option fixes that in this format; correct the program that wrote it."
     return replace(finding, is_sure=False, cause=cause, options={})
 
 
@@ -155,8 +155,8 @@ def examine(
             is_sure |= renumbering.may_stop and (renumbering.bits >= SURE or (renumbering.is_flawless and is_exact))
 
     mismatch = numbers_against_names(truth, predictions) if "class_map" in questions else None
-    mended_map = _mean_ap(scorer, _read_again(truth, predictions, options)) if options else np.nan
-    if alike or mended_map > given_map + VISIBLE:
+    corrected_map = _mean_ap(scorer, _read_again(truth, predictions, options)) if options else np.nan
+    if alike or corrected_map > given_map + VISIBLE:
         return Diagnosis(
             code="misread",
             is_sure=bool(is_sure) or mismatch is not None,
@@ -164,7 +164,7 @@ def examine(
             options=options,
             as_given={name: _as_given(name, truth, predictions) for name in options},
             given_map=given_map,
-            mended_map=mended_map,
+            corrected_map=corrected_map,
         )
     return mismatch or (None if is_overruled else unrelated(given))
 
@@ -182,8 +182,10 @@ def diagnose_unknown_images(truth: GroundTruth, predictions: Predictions, scorer
                 best, most_hits = (rule, inputs), sample.hits.sum()
     if best is None:
         return None
-    cause, mended_map = cause_of("image_map", best[0], "id"), _mean_ap(scorer, best[1])
-    return Diagnosis(code="misread", is_sure=True, cause=cause, options={"image_map": best[0]}, mended_map=mended_map)
+    cause, corrected_map = cause_of("image_map", best[0], "id"), _mean_ap(scorer, best[1])
+    return Diagnosis(
+        code="misread", is_sure=True, cause=cause, options={"image_map": best[0]}, corrected_map=corrected_map
+    )
 
 
 def _read_again(

@@ -23,7 +23,7 @@ SHUFFLES = 8
 MIN_SKEWED, CLOSELY_RELATED, HARDLY_PARALLEL = 30, 0.85, 0.15  # pairs, a correlation, and a mean agreement
 
 
-class Turn(NamedTuple):
+class AngleCandidate(NamedTuple):
     """An option, its value, and the sample so read."""
 
     option: str
@@ -83,13 +83,13 @@ def _boxes(side: LabelledBoxes) -> RotatedBoxes:
     return side.shapes
 
 
-def _turns(given: Sample) -> Iterator[Turn]:
+def _turns(given: Sample) -> Iterator[AngleCandidate]:
     for angles in ANGLES if given.predictions.shapes.has_angles else ():
         if angles != angles_of(given.predictions):
-            yield Turn("angles", angles, replace(given, predictions=with_angles(given.predictions, angles)))
+            yield AngleCandidate("angles", angles, replace(given, predictions=with_angles(given.predictions, angles)))
     for angles in ANGLES if given.truth.shapes.has_angles else ():
         if angles != angles_of(given.truth):
-            yield Turn("truth_angles", angles, replace(given, truth=with_angles(given.truth, angles)))
+            yield AngleCandidate("truth_angles", angles, replace(given, truth=with_angles(given.truth, angles)))
 
 
 def _pairs(given: Sample) -> tuple[NDArray[np.intp], NDArray[np.int32]]:

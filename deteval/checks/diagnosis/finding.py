@@ -1,4 +1,4 @@
-"""What the diagnosis found and how it is worded, and the findings that no option mends."""
+"""What the diagnosis found and how it is worded, and the findings that no option fixes."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -27,17 +27,17 @@ class Diagnosis:
     code: str
     is_sure: bool  # whether `evaluate` stops; otherwise it leaves `note()`
     cause: str
-    options: dict[str, Any] = field(default_factory=dict)  # the keywords that mend it, if any are known
+    options: dict[str, Any] = field(default_factory=dict)  # the keywords that fix it, if any are known
     as_given: dict[str, Any] = field(default_factory=dict)  # the keywords that score it as it is
     given_map: float = math.nan  # NaN if it cannot be scored as it is
-    mended_map: float = math.nan
+    corrected_map: float = math.nan
 
     def message(self, remedy: str | None = None) -> str:
         """The cause, both scores, and `remedy` or else the options to pass."""
         text = self.cause
-        if not math.isnan(self.mended_map):
+        if not math.isnan(self.corrected_map):
             as_given = "" if math.isnan(self.given_map) else f"{self.given_map:.3f} as given, and "
-            text += f" mAP is {as_given}{self.mended_map:.3f} when read that way."
+            text += f" mAP is {as_given}{self.corrected_map:.3f} when read that way."
         if not self.is_sure and self.options:
             text = f"Scored as given, since there is too little evidence to be sure of this: {text}"
         if remedy is None:

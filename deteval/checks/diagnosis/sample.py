@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from deteval._system.arrays import Floats, Indices
 from deteval.engine.catalog import Catalog
-from deteval.engine.data import GroundTruth, LabelledBoxes, Predictions
+from deteval.engine.data import GroundTruth, Predictions
 from deteval.engine.matches import Cell
 from deteval.engine.matching import find_partners, match
 from deteval.engine.ordering import rank_rows
@@ -24,7 +24,7 @@ from deteval.loaders.box_scales import UNSCALED, BoxScale, scale_applied
 BY_PLACE = Protocol(iou_thresholds=(0.5, 0.7, 0.9), size_ranges=(), caps=(), class_agnostic=True)
 SHUFFLES = 3
 MAX_COPIES = 100_000  # objects in one matching, which bounds the memory for crowded images
-MIN_SHARE = 0.08  # a interpretation under which fewer confident detections match has explained nothing
+MIN_SHARE = 0.08  # an interpretation under which fewer confident detections match has explained nothing
 
 SURE, LIKELY = 25.0, 10.0  # bits: a likelihood ratio of 30 million, and of a thousand
 MIN_ODDS_RATIO = 4.0  # with many boxes a slight gain is significant too, but a misreading is never slight
@@ -64,16 +64,18 @@ class Sample:
 
         catalog = truth.images.take(images)
 
-        def columns(boxes: LabelledBoxes, rows: NDArray[Any]) -> dict[str, Any]:
-            shared = {"images": catalog, "classes": boxes.classes, "source": boxes.source}
-            shapes = boxes.shapes.take(rows) if with_shapes else UprightBoxes(boxes.shapes.bounds.take(rows))
-            return shared | {"image": renumbered[boxes.image[rows]], "label": boxes.label[rows], "shapes": shapes}
+        def part(boxes: Any, rows: NDArray[Any], **changes: Any) -> Any:
+            taken = boxes.take(rows, images=catalog, image=renumbered[boxes.image[rows]], **changes)
+            return taken if with_shapes else taken.with_boxes(taken.shapes.bounds)
 
         kept = np.flatnonzero((renumbered >= 0)[truth.image] & is_object)
         never = np.zeros(len(kept), bool)
+        plain: Any = dict(records=None, fields={})
         return cls(
-            GroundTruth(**columns(truth, kept), area=np.ones(len(kept)), crowd=never, flagged=never),
-            Predictions(**columns(predictions, rows), score=predictions.score[rows]),
+            part(
+                truth, kept, area=np.ones(len(kept)), crowd=never, flagged=never, ids=None, image_labels=None, **plain
+            ),
+            part(predictions, rows, area=None, **plain),
             catalog.image_sizes(),
             scale_applied(predictions),
             geometry=predictions.geometry,

@@ -4,8 +4,7 @@ from typing import Any
 
 import click
 
-from deteval.analysis.compare import Model, compare_all, geometry_of
-from deteval.analysis.comparison import Comparison
+from deteval.analysis.compare import Comparison, Model, compare_all, geometry_of
 from deteval.analysis.published import read_published
 from deteval.api import evaluate
 from deteval.cli.options import bootstrap_options, comparing_options, given, options_of_each, slice_option, with_fields

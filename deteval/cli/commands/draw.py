@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
-from deteval.analysis.arguments import USUAL_SCORE
 from deteval.analysis.breakdown import KINDS
+from deteval.analysis.outcomes import USUAL_SCORE
 from deteval.api import evaluate
 from deteval.cli.options import NAMES, scoring_options
 from deteval.cli.output import NOTES_ON_MAP, deliver, json_option

@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
-from deteval.analysis.arguments import USUAL_SCORE
 from deteval.analysis.errors import ErrorAnalysis, find_errors
+from deteval.analysis.outcomes import USUAL_SCORE
 from deteval.api import evaluate
 from deteval.cli.options import scoring_options, slice_option, with_fields
 from deteval.cli.output import PlotFolder, deliver, json_option, output_option, plot_options, protect_inputs

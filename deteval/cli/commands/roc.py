@@ -24,7 +24,7 @@ from deteval.notes import Note
 @click.option("--threshold", type=float, help="Give the rates here, not at the best Youden's index.")
 @click.option("--max-fpr", type=float, help="Add the partial AUC up to this false positive rate.")
 @click.option("--confidence", default=0.95, show_default=True, help="The level of the intervals.")
-@click.option("--cutoffs", type=Path, metavar="FILE", help="Save the rates at every confidence threshold as CSV.")
+@click.option("--cutoffs", type=Path, metavar="FILE", help="Save the rates at every threshold as CSV.")
 @output_option("the result", ".json")
 @click.option("--threads", type=int, help="How many threads to read with.  [default: its share of the CPUs]")
 @json_option
@@ -45,7 +45,7 @@ def command(
     plot: PlotFolder | None,
     **options: Any,
 ) -> None:
-    """Score classifiers from a TABLE: AUC, AP, DeLong's tests, and the rates at a confidence threshold.
+    """Score classifiers from a TABLE: AUC, AP, DeLong's tests, and the rates at a threshold.
 
     TABLE is CSV, TSV, Parquet or JSON Lines, with a row for each sample.
 

@@ -19,7 +19,7 @@ from deteval.cli.output import (
     plot_options,
     protect_inputs,
 )
-from deteval.engine.protocol import PRESETS
+from deteval.engine.protocol import PROTOCOLS
 from deteval.exceptions import InputError
 
 
@@ -60,7 +60,7 @@ def command(
     options: dict[str, Any],
     **choice: Any,
 ) -> None:
-    """Choose the score confidence thresholds to ship, or give precision and recall at some.
+    """Choose the confidence thresholds to ship, or give precision and recall at some.
 
     Detections are matched at IoU (for poses, OKS) 0.5, unless --iou gives another.
 
@@ -75,7 +75,7 @@ def command(
     protect_inputs(outputs, [truth, predictions, saved, *options.values()])
     given = Cutoffs.load(saved) if saved else score
     if isinstance(given, Cutoffs) and "protocol" not in options:
-        preset = given.protocol if given.protocol in PRESETS else None
+        preset = given.protocol if given.protocol in PROTOCOLS else None
         options = {"protocol": preset, "geometry": given.geometry} | options
     result = evaluate(truth, predictions, **options)
 

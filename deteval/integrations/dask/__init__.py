@@ -20,16 +20,23 @@ from deteval.engine.protocol import Protocol
 from deteval.engine.result import Result
 from deteval.exceptions import InputError, excerpt
 from deteval.geometry.boxes import NORMALISED
-from deteval.integrations.dask.plan import WorkPlan, plan_for
 from deteval.integrations.dask.shards import Shards, ShardSummary, merged, summary_of
-from deteval.integrations.dask.tasks import gather_result, match_part, parts_of, split_shard, trace_group
+from deteval.integrations.dask.tasks import (
+    WorkPlan,
+    gather_result,
+    match_part,
+    parts_of,
+    plan_for,
+    split_shard,
+    trace_group,
+)
 from deteval.loaders.options import EvaluateOptions, parse_options
 
 __all__ = ["evaluate"]
 
 PART_SIZE = 1_000_000
 MERGED_TOGETHER = 8  # summaries
-PATIENCE = 30  # seconds, for a cluster without workers to get one
+WORKER_TIMEOUT = 30  # seconds, for a cluster without workers to get one
 
 
 def evaluate(
@@ -91,7 +98,7 @@ def _connected(client: Client | str) -> Iterator[Client]:
             raise InputError(f"Cannot reach a Dask scheduler at {excerpt(client)}: {error}.") from None
         with own, _connected(own):
             try:
-                own.submit(int, pure=False).result(PATIENCE)  # an adaptive cluster starts workers only for a task
+                own.submit(int, pure=False).result(WORKER_TIMEOUT)  # an adaptive cluster starts workers only for a task
             except TimeoutError:
                 raise InputError(f"The Dask scheduler at {client} has no free workers. Start one.") from None
             yield own

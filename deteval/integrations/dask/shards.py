@@ -27,7 +27,7 @@ from deteval.notes import summed_notes
 
 FOR_WHOLE_TRUTH = ("images", "images_from", "split", "verified_labels", "class_hierarchy")
 
-Table = TypeVar("Table", GroundTruth, Predictions)
+BoxTable = TypeVar("BoxTable", GroundTruth, Predictions)
 
 
 @dataclass(frozen=True)
@@ -91,19 +91,19 @@ class Shards:
 
 
 @dataclass(frozen=True, eq=False)
-class ShardSummary(Generic[Table]):
-    sample: Table  # its `records` count through all the shards
+class ShardSummary(Generic[BoxTable]):
+    sample: BoxTable  # its `records` count through all the shards
     by_image: Counts
     by_class: Counts
     shard_lengths: list[int]
 
 
-def summary_of(boxes: Table) -> ShardSummary[Table]:
+def summary_of(boxes: BoxTable) -> ShardSummary[BoxTable]:
     by_image = np.bincount(boxes.image, minlength=len(boxes.images))
     return ShardSummary(_sample(boxes), by_image, np.bincount(boxes.label, minlength=len(boxes.classes)), [len(boxes)])
 
 
-def merged(summaries: Sequence[ShardSummary[Table]], source: str) -> ShardSummary[Table]:
+def merged(summaries: Sequence[ShardSummary[BoxTable]], source: str) -> ShardSummary[BoxTable]:
     """The summary of these shards, one after another."""
     lengths = [length for summary in summaries for length in summary.shard_lengths]
     summaries = [summary for summary in summaries if len(summary.sample.images)] or summaries[:1]
@@ -132,7 +132,7 @@ def merged(summaries: Sequence[ShardSummary[Table]], source: str) -> ShardSummar
     return ShardSummary(replace(_sample(whole), **shared), by_image, by_class, lengths)
 
 
-def _sample(boxes: Table) -> Table:
+def _sample(boxes: BoxTable) -> BoxTable:
     kinds = [boxes.image, 2 * boxes.label + boxes.crowd if isinstance(boxes, GroundTruth) else boxes.label]
     is_kept = np.zeros(len(boxes), bool)
     if len(boxes):
@@ -144,7 +144,7 @@ def _sample(boxes: Table) -> Table:
     return copied_rows(boxes, is_kept)
 
 
-def copied_rows(boxes: Table, rows: NDArray[Any], **changes: Any) -> Table:
+def copied_rows(boxes: BoxTable, rows: NDArray[Any], **changes: Any) -> BoxTable:
     """`take`, but sharing nothing with `boxes`, such as the text of the other masks."""
     part = boxes.take(rows, **changes)
     return replace(part, shapes=part.shapes.concat([part.shapes]))

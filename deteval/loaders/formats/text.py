@@ -101,7 +101,7 @@ def read_labels(
         outlines = 0 if declared else int(is_shape.sum())
     kinds = {BOX: len(lines) - outlines, ROTATED if (lines.counts == 5 + numbers).all() else OUTLINE: outlines}
     notes = notes_on_shapes(folder, kinds, source, lines.place(0)) if outlines else ()
-    ids, label = lines.opening(counts - numbers, "the class").ids()
+    ids, label = lines.phrase(0, counts - numbers, "the class").ids()
     score = None
     if not source.is_truth:
         is_last = is_yolo or is_shape.any() or _is_score_last(values, folder, source)

@@ -64,7 +64,7 @@ def read(source: Source) -> Annotations:
         if numbers == 8
         else RawShapes(values, "xyxy")
     )
-    ids, image = lines.opening(lines.counts - numbers - 1, "the image").ids()
+    ids, image = lines.phrase(0, lines.counts - numbers - 1, "the image").ids()
     return Annotations(
         source=source.name,
         images=Catalog(ids, ids.astype(str).astype(object)),

@@ -176,22 +176,6 @@ class TextColumn:
         values[rows] = np.array(numbers)[codes]
         return values, rows
 
-    def number_lists(self, separators: bytes) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
-        """The finite numbers of cells that each hold some, end to end, and how many each has."""
-        starts, text = self.spans >> SPAN_BITS, memoryview(self.text)
-        cells = zip(starts.tolist(), (starts + (self.spans & LENGTH_MASK)).tolist(), strict=True)
-        blanks = b"\0\r\n" + separators
-        joined = b"\0".join([*(text[start:stop] for start, stop in cells), b" "])
-        joined = joined.translate(bytes.maketrans(blanks, b"\n".ljust(len(blanks))))
-        words, bounds = split_words(joined)
-        if len(bounds) <= len(self):
-            raise self.error([line.strip() for line in joined.split(b"\n")].index(b""), "is missing")
-
-        def place(word: int) -> str:
-            return self.place(int(np.searchsorted(bounds, word, "right")) - 1)
-
-        return TextColumn(joined, words, f"a number in {self.name}", place, ".").numbers(), np.diff(bounds)
-
     def flags(self) -> NDArray[np.bool_]:
         """True for a positive number, "true" or "yes". Open Images writes -1 for unknown."""
         words, codes = self.words()
@@ -272,9 +256,6 @@ class Lines:
 
         words = TextColumn(self.files.text, self._words[: len(is_wanted)][is_wanted], name, place)
         return side_by_side([words], threads).ravel()
-
-    def opening(self, counts: NDArray[np.int64], name: str) -> TextColumn:
-        return self.phrase(0, counts, name)
 
     def phrase(self, index: int, counts: NDArray[np.int64], name: str) -> TextColumn:
         """`counts` words of each line from `index` on as one text, since a name may have spaces."""

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter
 
 from deteval.analysis.breakdown import KINDS, ErrorBreakdown
-from deteval.analysis.comparison import Comparison
+from deteval.analysis.compare import Comparison
 from deteval.analysis.confusion import BACKGROUND, ConfusionMatrix
 from deteval.analysis.explain import Explanation, Overview
 from deteval.analysis.intervals import Intervals

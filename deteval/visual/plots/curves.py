@@ -11,7 +11,7 @@ from matplotlib.ticker import StrMethodFormatter
 
 from deteval._system.arrays import Floats
 from deteval.analysis.miss_rate import Froc, FrocCurve
-from deteval.analysis.tally import label_of
+from deteval.analysis.outcomes import label_of
 from deteval.binary import Confusion, PrCurve, RocCurve, RocReport
 from deteval.engine.catalog import Id
 from deteval.engine.result import Result
@@ -152,14 +152,14 @@ def pr_by_iou(result: Result, class_: Id | None = None, *, ax: Axes | None = Non
     expect(result, Result)
     label = None if class_ is None else label_of(result.matches.classes, class_)
     ax, ious = _pr_axis(ax), result.protocol.iou_thresholds
-    step, name = -(-len(ious) // MAX_NAMED_IOUS), result.protocol.shapes.short_overlap_name()
+    step, name = -(-len(ious) // MAX_NAMED_IOUS), result.protocol.geometry_type.short_overlap_name()
     for number, iou in enumerate(ious):
         sampled = sampled_curves(result, iou)
         curve, ap = (sampled.mean, sampled.mean_ap) if label is None else (sampled.precision[label], sampled.ap[label])
         style: dict[str, Any] = next_style(ax) | {"color": colormaps["viridis"](0.85 * number / max(len(ious) - 1, 1))}
         ax.plot(sampled.recall, curve, label="_" if number % step else f"{name} {iou:g} ({shown(ap)})", **style)
     subject = "Mean of the classes" if label is None else text(result.matches.classes.labels()[label])
-    title = f"{subject} by {result.protocol.shapes.overlap_name}, with AP"
+    title = f"{subject} by {result.protocol.geometry_type.overlap_name}, with AP"
     return finish(ax, title, "Recall", "Precision", legend="lower left", grid=None)
 
 

@@ -6,9 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from deteval._system.arrays import Floats
-from deteval.analysis.arguments import setting
+from deteval.analysis.outcomes import Tally, label_of, setting
 from deteval.analysis.reliability import Calibration
-from deteval.analysis.tally import Tally, label_of
 from deteval.binary import PrCurve, RocCurve
 from deteval.binary.sweep import Sweep
 from deteval.engine.catalog import Id

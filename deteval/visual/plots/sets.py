@@ -11,7 +11,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from deteval._system.files import replacing
-from deteval.analysis.comparison import Comparison
+from deteval.analysis.compare import Comparison
 from deteval.analysis.errors import ErrorAnalysis
 from deteval.analysis.explain import Explanation, Overview
 from deteval.analysis.image_level import ImageRoc
@@ -27,7 +27,7 @@ from deteval.visual.style import SERIES, class_names
 Plots = Iterator[tuple[str, Callable[..., Any]]]
 
 MAX_OWN_FILES = 12  # classes or models that get a plot to themselves
-DOTS_AN_INCH = 200
+DPI = 200
 
 
 def save(named: Plots, folder: Path, file_format: str) -> list[Path]:
@@ -37,7 +37,7 @@ def save(named: Plots, folder: Path, file_format: str) -> list[Path]:
         plot(ax=figure.add_subplot())
         paths.append(folder / f"{name}.{file_format}")
         with replacing(paths[-1]) as draft, rc_context({"pdf.fonttype": 42}):  # publishers refuse Type 3 fonts
-            figure.savefig(draft, format=file_format, dpi=DOTS_AN_INCH, bbox_inches="tight")
+            figure.savefig(draft, format=file_format, dpi=DPI, bbox_inches="tight")
     return paths
 
 

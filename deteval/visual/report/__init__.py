@@ -15,10 +15,9 @@ from markupsafe import Markup
 
 from deteval._system.files import PathLike, as_path, write_text
 from deteval._version import __version__
-from deteval.analysis.arguments import checked, score_notes
 from deteval.analysis.breakdown import KINDS, MEANINGS, TOTALS
-from deteval.analysis.compare import compare_all
-from deteval.analysis.comparison import Comparison
+from deteval.analysis.compare import Comparison, compare_all
+from deteval.analysis.outcomes import checked, score_notes
 from deteval.binary.delong import percent
 from deteval.engine.result import Result
 from deteval.exceptions import InputError, counted
@@ -150,7 +149,7 @@ def _galleries(
     if photos:
         photos.note_absent()
     most = min(MAX_CROPS // len(studies), room // (CROP_BYTES + CAPTION_BYTES))
-    diagrams = MAX_MASK_DIAGRAMS if result.protocol.shapes.is_raster else MAX_DIAGRAMS
+    diagrams = MAX_MASK_DIAGRAMS if result.protocol.geometry_type.is_raster else MAX_DIAGRAMS
     most, chosen = most if has_crops else diagrams // len(studies), []
     for study in studies:
         comparison = comparisons.get(study.name)

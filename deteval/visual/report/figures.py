@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from deteval._system.arrays import Floats
 from deteval.analysis.breakdown import KINDS, TOTALS
-from deteval.analysis.comparison import Comparison
+from deteval.analysis.compare import Comparison
 from deteval.analysis.confusion import BACKGROUND
 from deteval.visual.charts import rates_of
 from deteval.visual.report.study import Study

@@ -13,7 +13,7 @@ from PIL import Image
 from deteval._system.arrays import Floats
 from deteval._system.parallel import run_all
 from deteval.analysis.breakdown import KINDS, MISSED
-from deteval.analysis.comparison import Comparison
+from deteval.analysis.compare import Comparison
 from deteval.engine.result import Result
 from deteval.geometry.base import Outline
 from deteval.loaders.ids import file_names

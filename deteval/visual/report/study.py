@@ -7,13 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from deteval._system.arrays import Floats
-from deteval.analysis.arguments import USUAL_SCORE
 from deteval.analysis.breakdown import KINDS, error_breakdown
 from deteval.analysis.confusion import confusion_matrix
 from deteval.analysis.intervals import intervals
-from deteval.analysis.outcomes import Outcomes
+from deteval.analysis.outcomes import USUAL_SCORE, Outcomes, Tally
 from deteval.analysis.reliability import are_probabilities, calibration
-from deteval.analysis.tally import Tally
 from deteval.engine.result import Result
 from deteval.exceptions import counted
 from deteval.loaders.options import BootstrapOptions
@@ -96,7 +94,7 @@ def findings(study: Study) -> list[Finding]:
 
 def _costliest_kinds(study: Study) -> Iterator[Finding]:
     costs, counts = study.breakdown.costs, study.breakdown.counts
-    shape, shapes = (counted(count, study.result.protocol.shapes.noun).partition(" ")[2] for count in (1, 2))
+    shape, shapes = (counted(count, study.result.protocol.geometry_type.noun).partition(" ")[2] for count in (1, 2))
     if not len(study.result.matches):
         yield Finding("There are no detections.", f"All {counted(study.objects.sum(), 'object')} are missed.")
         return

@@ -9,7 +9,7 @@ import pytest
 
 import deteval
 from deteval import InputError, Protocol, evaluate, load_result, read_config
-from deteval.engine.protocol import PRESETS
+from deteval.engine.protocol import PROTOCOLS
 from tests.support import EXAMPLE, ROOT, note_codes
 from tests.support.federated import federated_scenes
 from tests.support.presets import BOX_PRESETS
@@ -22,7 +22,7 @@ def test_a_preset_is_one_value_for_the_function_the_command_and_a_saved_result(n
     for path, data in zip(paths, federated_scenes(3), strict=True):
         path.write_text(json.dumps(data))
     result = evaluate(*paths, protocol=name)
-    assert result.protocol == PRESETS[name] == Protocol.of(name.upper())
+    assert result.protocol == PROTOCOLS[name] == Protocol.of(name.upper())
     assert "changed-protocol" not in note_codes(result)
 
     printed = deteval_command("eval", *paths, "--protocol", name, "-o", tmp_path / "result.json").stdout
@@ -57,26 +57,26 @@ def test_the_order_of_tied_scores(rule, records):
 
 class TestTheDefault:
     def test_plain_truth_gets_coco(self):
-        assert evaluate(*EXAMPLE).protocol == PRESETS["coco"]
+        assert evaluate(*EXAMPLE).protocol == PROTOCOLS["coco"]
 
     def test_negative_lists_get_lvis_unless_another_is_named(self):
-        assert evaluate(*federated_scenes(3)).protocol == PRESETS["lvis"]
-        assert evaluate(*federated_scenes(3), protocol="coco").protocol == PRESETS["coco"]
-        assert evaluate(*federated_scenes(3), caps=5).protocol == PRESETS["lvis"].replace(caps=5)
+        assert evaluate(*federated_scenes(3)).protocol == PROTOCOLS["lvis"]
+        assert evaluate(*federated_scenes(3), protocol="coco").protocol == PROTOCOLS["coco"]
+        assert evaluate(*federated_scenes(3), caps=5).protocol == PROTOCOLS["lvis"].replace(caps=5)
 
     def test_verified_labels_get_the_open_images_challenge(self, tmp_path):
         boxes, predictions, labels, _ = open_images_scenes(0, tmp_path)
-        assert evaluate(boxes, predictions, verified_labels=labels).protocol == PRESETS["openimages"]
+        assert evaluate(boxes, predictions, verified_labels=labels).protocol == PROTOCOLS["openimages"]
 
     def test_group_boxes_alone_get_its_earlier_metric(self, tmp_path):
         result = evaluate(*open_images_scenes(0, tmp_path)[:2])
-        assert result.protocol == PRESETS["openimages"].replace(federated=False, crowds="ignore")
+        assert result.protocol == PROTOCOLS["openimages"].replace(federated=False, crowds="ignore")
         assert "openimages-without-labels" in note_codes(result)
 
     def test_a_box_file_with_no_group_gets_coco(self, tmp_path):
         boxes, predictions, *_ = open_images_scenes(0, tmp_path)
         boxes.write_text(re.sub(r",1$", ",0", boxes.read_text(), flags=re.MULTILINE))
-        assert evaluate(boxes, predictions).protocol == PRESETS["coco"]
+        assert evaluate(boxes, predictions).protocol == PROTOCOLS["coco"]
 
 
 class TestChangedRules:
@@ -173,7 +173,7 @@ class TestFiles:
     def test_as_an_editor_on_windows_saves_one(self, key, tmp_path):
         path = tmp_path / "Mine.TOML"
         path.write_bytes(f'\ufeff{key} = "VOC07"\r\n\r\niou-thresholds = 0.3\r\n'.encode())
-        assert Protocol.of(path) == PRESETS["voc07"].replace(iou_thresholds=0.3)
+        assert Protocol.of(path) == PROTOCOLS["voc07"].replace(iou_thresholds=0.3)
 
     @pytest.mark.parametrize(
         ("text", "message"),
@@ -197,4 +197,4 @@ def test_the_manual_has_every_preset_rule_and_choice():
     choices = [
         value for kind in Protocol.__annotations__.values() for value in get_args(kind) if isinstance(value, str)
     ]
-    assert [word for word in (*PRESETS, *vars(Protocol()), *choices) if f"`{word}`" not in page] == []
+    assert [word for word in (*PROTOCOLS, *vars(Protocol()), *choices) if f"`{word}`" not in page] == []

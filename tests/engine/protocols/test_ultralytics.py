@@ -64,7 +64,7 @@ def test_rates_are_numpys_interpolation_whatever_is_ignored_or_capped(protocol, 
     curves = evaluate(truth, found, protocol=protocol, caps=2 if seed % 2 else None).curves
     labels = np.flatnonzero(curves.objects[:, 0])
     for label, precision, recall in zip(labels, *curves.rates_by_confidence()[labels].swapaxes(0, 1), strict=True):
-        scores, hits, misses = curves.raw(label, Cell(0))
+        scores, hits, misses = curves.raw_curve(label, Cell(0))
         if len(scores):
             assert (precision == np.interp(-CONFIDENCE_GRID, -scores, hits / (hits + misses), left=1)).all()
             assert (recall == np.interp(-CONFIDENCE_GRID, -scores, hits / curves.objects[label, 0], left=0)).all()
