@@ -23,7 +23,7 @@ Task = tuple[str, str]  # a contender, and an entry of the data set
 # What each format's reader is given, and the peers that have one.
 FORMATS = {
     "COCO JSON": ("truth.json", ("hotcoco", "globox", "supervision")),
-    "YOLO with pictures": ("labels", ("hotcoco", "globox", "supervision")),
+    "YOLO with images": ("labels", ("hotcoco", "globox", "supervision")),
     "VOC XML": ("Annotations", ("hotcoco", "globox", "supervision")),
     "text": ("text", ("globox",)),
     "Open Images CSV": ("boxes.csv", ("hotcoco",)),
@@ -191,7 +191,7 @@ def run(rounds: int) -> str:
     return (
         f"{table(header, rows)}\n\nEach row loads one simulated truth (7.3 boxes per image, 80 classes) from the page "
         "cache, and the contenders must count the same boxes. Imports and a first load are untimed, and the small set "
-        f"is loaded up to {REPEATS[SMALL]} times. One trial on the small set picks the fastest peer. The pictures "
+        f"is loaded up to {REPEATS[SMALL]} times. One trial on the small set picks the fastest peer. The images "
         "are JPEG files of about 145 kB and of one size, which lets deteval parse their header once. "
         '"Open and read" is a Python loop of `open(name, "rb").read()` over the same files. '
         f"A peer or a reading loop that takes over {LONG_SECONDS} s is timed once. Peers: {versions}."
