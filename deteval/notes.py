@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from deteval.exceptions import counted, excerpt, listing
 
-AREA_ADVICE = 'OKS scales with "area", so give the square pixels of each object, or leave it out to have its box\'s.'
+AREA_ADVICE = 'OKS scales with "area", so give the square pixels of each object, or leave it out to go by its box.'
 
 
 class Place(NamedTuple):
@@ -133,6 +133,15 @@ WORDING: dict[str, Callable[..., str]] = {
         f"{source} has {counted(count, 'box')} among its masks. Each counts as the mask that fills it."
     ),
     "shapes-left-out": lambda source, count, kind: f"{source} has {counted(count, kind)}, left out of the score.",
+    "ignore-regions": lambda source, count: (
+        f"{source} has {counted(count, 'region')} to ignore. Each counts as a crowd of every class."
+    ),
+    "placeholder-boxes": lambda source, count: (
+        f"{source} has {counted(count, 'box')} of four zeros. Each only marks its image as background."
+    ),
+    "predictions-on-unlabelled": lambda source, count: (
+        f"Left out {counted(count, 'prediction')} on images that nobody labelled in {source}."
+    ),
     "several-answers": lambda source, images: (
         f"{source} has several answers for {counted(len(images), 'image')} ({listing(images, 3)}). The one marked as "
         "ground truth counts, or else the latest."

@@ -35,7 +35,7 @@ def main() -> None:
         truth, predictions = write_shards(objects, Path(folder, "truth")), write_shards(results, Path(folder, "found"))
         result = dask.evaluate(truth, predictions, client=client)
         print(result)
-        if result.to_dict() == deteval.evaluate(truth, predictions).to_dict():
+        if result.to_dict()["metrics"] == deteval.evaluate(truth, predictions).to_dict()["metrics"]:
             print("One process gives the same to the last bit.")
 
 

@@ -67,7 +67,7 @@ def as_columns(records: Records, role: Role, geometry: str | None, images: Entri
     source = Source(
         None, role == "objects", {"geometry": shapes.name}, 1 if shapes.needs_only_boxes else thread_count(None)
     )
-    own: dict[str, Any] = {"lists_every_image": True}
+    own: dict[str, Any] = {"lists_every_image": True, "format": "coco"}
     if geometry is None:
         records = records | {"bbox": np.zeros((len(records["image_id"].positions), 4))}  # which nothing will read
     elif shapes.is_raster and (records[shapes.record_keys[0]].forms < RUNS).any():  # polygons are drawn in their image

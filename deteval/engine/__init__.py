@@ -11,6 +11,7 @@ requirements  what a job must satisfy before it is scored
 matching      fill that table
 curves        precision-recall curves and their areas
 metrics       the means that a protocol reports
+input_summary what became of every record
 summary       the numbers as they are printed and saved
 result        `Result`, and `score`, which runs the steps above
 """

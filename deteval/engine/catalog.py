@@ -120,8 +120,10 @@ class Catalog:
         chosen[positions[positions >= 0]] = True
         if names := {str(name) for name in ids[positions < 0]}:
             labels = self.labels()
+            if what == "image":  # lists of images often leave out the extension
+                labels = [label if label in names else label.rpartition(".")[0] or label for label in labels]
             if missing := names.difference(labels):
-                known = listing(labels, most=8) or "none"
+                known = listing(self.labels(), most=8) or "none"
                 raise InputError(f"The truth has no {what} {excerpt(min(missing))}, by id or by name. It has {known}.")
             chosen |= [label in names for label in labels]
         return np.flatnonzero(chosen).astype(np.int32)

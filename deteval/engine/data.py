@@ -39,6 +39,9 @@ class LabelledBoxes:
     fields: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # more (N,) columns, for subsets and slices
     source: str  # what messages call the input
     notes: tuple[Note, ...] = ()
+    format: str = ""
+    records_read: int | None = None  # None if they are just the rows
+    left_out: Mapping[str, int] = field(default_factory=dict)  # how many of those are no longer rows, by reason
     applied_options: Mapping[str, Any] = field(default_factory=dict)  # those that it was read with
 
     def __post_init__(self) -> None:
@@ -92,7 +95,7 @@ class LabelledBoxes:
         }
         columns["records"] = rows.astype(np.intp) if self.records is None else self.records[rows]
         columns["fields"] = {name: column[rows] for name, column in self.fields.items()}
-        columns["shapes"] = self.shapes.take(rows)
+        columns |= {"shapes": self.shapes.take(rows), "records_read": None, "left_out": {}}
         return replace(self, **columns | changes)
 
     @classmethod
@@ -114,7 +117,16 @@ class LabelledBoxes:
             shapes=parts[0].shapes.concat([part.shapes for part in parts]),
             records=np.concatenate([part.record_numbers() for part in parts]) - 1 if has_records else None,
             fields={name: np.concatenate([part.fields[name] for part in parts]) for name in shared},
+            records_read=None,
+            left_out={},
         )
+
+    def narrowed_from(self, whole: Self, reason: str) -> Self:
+        """With the account of `whole`, which `take` drops. Its records that are not here were left out for `reason`."""
+        before, after = (len(each if each.records is None else np.unique(each.records)) for each in (whole, self))
+        left_out = {**whole.left_out, reason: whole.left_out.get(reason, 0) + before - after}
+        left_out = {name: count for name, count in left_out.items() if count}
+        return replace(self, left_out=left_out, records_read=whole.records_read or before)
 
     def with_boxes(self, boxes: Boxes) -> Self:
         """The same rows as upright boxes."""
@@ -212,6 +224,9 @@ class GroundTruth(LabelledBoxes):
     image_labels: ImageLabels | None = None  # LVIS's lists, or Open Images' verified labels
     hierarchy: tuple[tuple[Id, Id], ...] = ()  # (parent, child) pairs of class ids
     default_protocol: str = "coco"  # the preset that its format was made for
+    default_rules: Mapping[str, Any] = field(default_factory=dict)  # what its format means, if no protocol is named
+    first_frame: int | None = None  # if the images are the numbered frames of a video
+    unlabelled_images: tuple[str, ...] = ()  # the names of images that it lists, but that nobody has labelled
     keypoint_sigmas: tuple[float, ...] = ()  # the data set's own OKS constants
     lists_every_image: bool = True  # False if images are known only by their label files or rows
 

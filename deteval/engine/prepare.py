@@ -25,7 +25,7 @@ def protocol_for(truth: GroundTruth, protocol: Protocol | PathLike | None, rules
     if truth.image_labels is None and chosen == PROTOCOLS[chosen.based_on]:
         chosen = chosen.replace(**chosen.preset.without_image_labels)
     own = {"geometry": truth.geometry.name, "keypoint_sigmas": chosen.keypoint_sigmas or truth.keypoint_sigmas}
-    chosen = chosen.replace(**own | dict(rules))
+    chosen = chosen.replace(**{**(truth.default_rules if protocol is None else {}), **own, **rules})
     check_truth_fits(truth, chosen)
     return chosen
 
@@ -39,6 +39,7 @@ def prepare(
 ) -> Inputs:
     """Joined inputs as the protocol scores them, narrowed to some images and classes, each given by id or name."""
     truth = with_ancestors(truth) if protocol.hierarchy else truth  # before any child class is left out
+    whole = truth, predictions
     facts: dict[str, Any] = {}
     if images is not None:
         chosen = truth.images.take(truth.images.select(images, "image"))
@@ -55,7 +56,8 @@ def prepare(
             chosen = predictions.classes.take(np.concatenate([labels, others]))
         predictions = predictions.of_classes(chosen)
     if facts:
-        truth = replace(truth, notes=(*truth.notes, Note("subset", **facts)))
+        truth = replace(truth.narrowed_from(whole[0], "not chosen"), notes=(*truth.notes, Note("subset", **facts)))
+        predictions = predictions.narrowed_from(whole[1], "not chosen")
     return Inputs(truth, predictions)
 
 
@@ -83,7 +85,7 @@ def with_ancestors(truth: GroundTruth) -> GroundTruth:
     if len(rows) and np.isin(fingerprints[len(truth) :], fingerprints[: len(truth)]).all():
         note = Note("already-expanded", source=truth.source)
         return replace(truth, notes=(*truth.notes, note))
-    return expanded
+    return expanded.narrowed_from(truth, "")
 
 
 def _reachable(links: Iterable[tuple[Id, Id]], classes: Catalog) -> dict[int, set[int]]:

@@ -14,6 +14,7 @@ from deteval._system.files import PathLike, check_output_paths
 from deteval.engine.catalog import Catalog, Id
 from deteval.engine.curves import WITHOUT_MATCHES, Curves
 from deteval.engine.data import Digests, GroundTruth, Inputs, Predictions, truth_digest
+from deteval.engine.input_summary import InputSummary, summarise_inputs
 from deteval.engine.matches import Cell, Matches
 from deteval.engine.matching import find_partners, match_with_partners, measure_pairs
 from deteval.engine.metrics import all_metrics, class_metrics, uncapped_map
@@ -105,6 +106,11 @@ class Result:
         return (*self.input_notes, *(self.find_notes(self) if self.find_notes else ()))
 
     @cached_property
+    def input_summary(self) -> InputSummary | None:
+        """What was read, and what of it is scored, ignored and left out. None if the boxes were not kept."""
+        return self.kept_inputs and summarise_inputs(self.matches, self.kept_inputs)
+
+    @cached_property
     def summary(self) -> Summary:
         """The numbers and notes alone, as they are printed and saved."""
         counts = len(self.scored_images), self.object_count, int(self.curves.detections.sum())
@@ -116,6 +122,7 @@ class Result:
             per_class=self.per_class,
             counts=dict(zip(("images", "objects", "detections"), counts, strict=True)),
             notes=self.notes,
+            input_summary=self.input_summary,
         )
 
     def cell(self, iou: float | None = None, size: str = "all") -> Cell:

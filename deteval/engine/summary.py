@@ -9,6 +9,7 @@ import numpy as np
 
 from deteval._system.files import PathLike
 from deteval._version import __version__
+from deteval.engine.input_summary import InputSummary
 from deteval.engine.metrics import Metric, metrics_of
 from deteval.engine.protocol import NO_CAP, Protocol
 from deteval.exceptions import counted
@@ -29,6 +30,7 @@ class Summary(Displayable):
     per_class: Table
     counts: dict[str, int]  # of images, objects and detections
     notes: tuple[Note, ...] = ()
+    input_summary: InputSummary | None = None
     truth_digest: str
     deteval_version: str = __version__
 
@@ -44,7 +46,7 @@ class Summary(Displayable):
             "per_class": self.per_class.to_records(),
             "protocol": self.protocol.to_dict(),
             "truth_digest": self.truth_digest,
-        }
+        } | ({"input_summary": self.input_summary.to_dict()} if self.input_summary else {})
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -82,6 +84,7 @@ class Summary(Displayable):
             truth_digest=document["truth_digest"],
             notes=tuple(Note(note["code"], str(note["message"])) for note in document["notes"]),
             deteval_version=document["deteval_version"],
+            input_summary=InputSummary.from_dict(document["input_summary"]) if "input_summary" in document else None,
         )
         json.dumps(summary.to_dict(), allow_nan=False)  # what could not be saved again is damaged
         return summary

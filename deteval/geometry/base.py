@@ -139,6 +139,7 @@ class Geometry:
     stand_in_note: ClassVar[str | None] = None  # ... and the note that says so
 
     coco_rules: ClassVar[Mapping[str, Any]] = {}  # where COCO's rules differ from those for boxes
+    area_share: ClassVar[float] = 1  # of `areas`, which is an object's area if the ground truth gives none
     reports_recall_by_threshold: ClassVar[bool] = False  # mAR50 and mAR75, in place of one mAR for each cap
     needs_only_boxes: ClassVar[bool] = False  # whether the upright boxes are all that there is to it
     measures_distance: ClassVar[bool] = False  # whether overlap is a function of distance, and not of area

@@ -61,6 +61,7 @@ class Keypoints(Geometry):
     record_keys, batch_keys = ("keypoints",), ("keypoints", "num_keypoints")
     coco_rules: ClassVar[Mapping[str, Any]] = {"size_ranges": POSE_SIZES, "caps": (20,)}
     reports_recall_by_threshold = measures_distance = True
+    area_share = 0.53  # of its box, as in CrowdPose and Ultralytics
 
     extents: Boxes  # around the keypoints: for the ground truth, around the labelled ones
     values: Floats  # (N, 3K): x, y and visibility of each keypoint

@@ -188,7 +188,9 @@ class Evaluator:
 
         if isinstance(kept.table, Inputs):
             truth = replace(
-                kept.table.truth.of_classes(classes) if truth is None else truth, images=images, notes=notes
+                kept.table.truth.of_classes(classes) if truth is None else truth,
+                images=images,
+                notes=notes,
             )
             predictions = replace(kept.table.predictions.of_classes(all_classes), images=images)
             return with_notes(score(truth, predictions, self.protocol, self._threads))

@@ -18,12 +18,14 @@ from deteval.geometry.boxes import Boxes, are_fractions, box_format_of, to_boxes
 from deteval.geometry.records import RUNS, RawSegmentation
 from deteval.loaders.drawing import lacks, scored_as
 from deteval.loaders.folders import list_images, read_image_list
-from deteval.loaders.ids import catalog_of_names, locate_images, with_sizes
+from deteval.loaders.ids import catalog_of_names, class_key, locate_images, with_sizes
 from deteval.loaders.names import read_names
 from deteval.loaders.options import Names
 from deteval.loaders.source import SWAPPED, Annotations, Source
 from deteval.notes import Note
 
+SIZE_SAMPLE, MIN_OUTSIDE = 2000, 5  # boxes
+OVERHANG = 1.02  # times the size of its image, where a carelessly drawn box may end
 LONGEST_SYMBOL = 2  # characters
 
 UNKNOWN_IMAGE_SIZE = 1  # for an image that the ground truth lacks, which `join` then refuses with the cause
@@ -37,7 +39,7 @@ def build_truth(found: Annotations, source: Source) -> GroundTruth:
         found, context = _truth_context(found, raw, source)
         shapes = _build_shapes(found, raw, context, source)
     assert isinstance(shapes, Geometry)
-    areas = _filled(areas, lambda: shapes.areas * found.area_share)
+    areas = _filled(areas, lambda: shapes.areas * shapes.area_share)
     if isinstance(raw, RawShapes):
         shapes.check_areas(areas, raw.where)
     truth = GroundTruth(
@@ -50,7 +52,12 @@ def build_truth(found: Annotations, source: Source) -> GroundTruth:
         default_protocol=found.default_protocol,
         keypoint_sigmas=found.keypoint_sigmas,
         lists_every_image=found.lists_every_image,
+        default_rules=found.default_rules,
+        unlabelled_images=found.unlabelled_images,
+        first_frame=found.first_frame,
     )
+    if found.ignore_class is not None:
+        truth = _with_ignore_regions(truth, found.ignore_class)
     if "verified_labels" in source.options or "class_hierarchy" in source.options:
         from deteval.loaders.open_images import with_labels_and_hierarchy
 
@@ -63,7 +70,7 @@ def build_predictions(found: Annotations, source: Source) -> Predictions:
     source = source if found.image_folder is None else source.with_options(images=found.image_folder)
     if found.score is None and len(found):
         raise InputError(f"{found.source} has no scores, and every prediction needs one. {SWAPPED}")
-    found = _with_classes(found, source)
+    found = _with_classes(_with_frames_of_truth(found, source), source)
     shapes, areas = found.shapes, found.area
     if isinstance(raw := shapes, RawShapes):
         found, context = _predictions_context(found, raw, source)
@@ -78,9 +85,37 @@ def build_predictions(found: Annotations, source: Source) -> Predictions:
     )
 
 
+def _with_ignore_regions(truth: GroundTruth, ignore_class: Id) -> GroundTruth:
+    """Each shape of this class becomes a crowd of every other class, which is how COCO says "ignore this region"."""
+    is_marker = np.array([class_key(str(id_)) == class_key(str(ignore_class)) for id_ in truth.classes.ids], bool)
+    if not is_marker.any():
+        return truth
+    is_region, classes = is_marker[truth.label], np.flatnonzero(~is_marker).astype(np.int32)
+    objects, regions = np.flatnonzero(~is_region), np.flatnonzero(is_region)
+    rows = np.concatenate([objects, regions.repeat(len(classes))])
+    copied = truth.take(
+        rows,
+        label=np.concatenate([truth.label[objects], np.tile(classes, len(regions))]),
+        crowd=(truth.crowd | is_region)[rows],
+        notes=truth.notes + (Note("ignore-regions", source=truth.source, count=len(regions)),) * bool(len(regions)),
+    )
+    return copied.of_classes(truth.classes.take(classes)).narrowed_from(truth, "region to ignore")
+
+
+def _with_frames_of_truth(found: Annotations, source: Source) -> Annotations:
+    """CVAT counts a video's frames from 0, and MOTChallenge from 1."""
+    wanted = None if source.truth is None or "image_map" in source.options else source.truth.first_frame
+    if wanted is None or found.first_frame in (None, wanted):
+        return found
+    return replace(found, images=replace(found.images, ids=found.images.ids + (wanted - found.first_frame), names=None))
+
+
 def _shared_columns(found: Annotations, shapes: Geometry) -> dict[str, Any]:
-    names = "source", "images", "classes", "image", "label", "records", "fields", "notes"
-    return {name: getattr(found, name) for name in names} | {"shapes": shapes}
+    names = "source", "images", "classes", "image", "label", "records", "fields", "notes", "format", "left_out"
+    return {name: getattr(found, name) for name in names} | {
+        "shapes": shapes,
+        "records_read": len(found) + sum(found.left_out.values()),
+    }
 
 
 def _filled(given: Floats | None, derived: Callable[[], Floats]) -> Floats:
@@ -95,7 +130,7 @@ def _without_unlisted(found: Annotations) -> Annotations:
     note = Note(
         "unlisted-annotations", source=found.source, count=int(is_unlisted.sum()), record=int(is_unlisted.argmax()) + 1
     )
-    return replace(found.take(~is_unlisted), notes=(*found.notes, note))
+    return replace(found.take(~is_unlisted, "image or class not listed"), notes=(*found.notes, note))
 
 
 def _build_shapes(found: Annotations, raw: RawShapes, context: BuildContext, source: Source) -> Geometry:
@@ -141,6 +176,8 @@ def _predictions_context(found: Annotations, raw: RawShapes, source: Source) -> 
             )
     elif is_normalised and len(found):
         sizes = _predicted_sizes(found, source)
+        if truth is not None:
+            _check_sizes_not_swapped(truth, source)
         if truth is not None or not are_boxes or not np.isnan(sizes).all():
             scale = _sizes_of_rows(sizes, found, source)
             found = replace(found, images=with_sizes(found.images, sizes)) if truth is None else found
@@ -154,6 +191,22 @@ def _predictions_context(found: Annotations, raw: RawShapes, source: Source) -> 
         return sizes
 
     return found, _context(source, lambda: to_boxes(raw.boxes, box_format, scale, found.source), image_sizes)
+
+
+def _check_sizes_not_swapped(truth: GroundTruth, source: Source) -> None:
+    """Normalised predictions are scaled by the ground truth's image sizes, so those have to be right."""
+    rows = slice(None, None, len(truth) // SIZE_SAMPLE + 1)
+    ends, sizes = truth.boxes.take(rows).corners()[:, 2:], truth.images.image_sizes()[truth.image[rows]]
+    is_outside, if_swapped = ((ends > each * OVERHANG).any(axis=1) for each in (sizes, sizes[:, ::-1]))
+    if not (outside := int(is_outside.sum())) or (if_swapped & is_outside).any():
+        return
+    suspects = truth.images.take(np.unique(truth.image[rows][is_outside]))
+    in_files = source.known_sizes(Catalog(suspects.ids, suspects.names))
+    if outside >= MIN_OUTSIDE or (in_files == suspects.image_sizes()[:, ::-1]).all():
+        raise InputError(
+            f"{outside:,} of {len(ends):,} boxes of {truth.source} leave their image, and would not with its width "
+            "and height exchanged. The predictions are scaled by those sizes, so correct them."
+        )
 
 
 def _predicted_sizes(found: Annotations, source: Source) -> Floats:
@@ -184,7 +237,7 @@ def _sizes_of_rows(sizes: Floats, found: Annotations, source: Source) -> Floats:
 
 
 def _with_classes(found: Annotations, source: Source) -> Annotations:
-    """With typed names that differ only in letter case as one class, and with the names of numbered classes."""
+    """With typed names that differ only in case or separators as one class, and with the names of numbered classes."""
     classes, label, notes = found.classes, found.label, found.notes
     names = source.options.get("names", found.names)
     if found.has_ids:
@@ -193,6 +246,8 @@ def _with_classes(found: Annotations, source: Source) -> Annotations:
         classes, label, spellings = _merge_spellings(classes, label)
         notes += (Note("class-spellings", source=found.source, names=spellings),) * bool(spellings)
     if names is not None:
+        if found.first_class and 0 in (known := read_names(names)) and 0 not in classes.ids.tolist():
+            names = dict(enumerate(known.values(), found.first_class))
         classes, label = _with_names(classes, label, names, found.source, source)
     if source.is_truth:
         classes, label = _sorted(classes, label, found.source)
@@ -200,9 +255,9 @@ def _with_classes(found: Annotations, source: Source) -> Annotations:
 
 
 def _merge_spellings(classes: Catalog, label: Indices) -> tuple[Catalog, Indices, list[str]]:
-    """Join typed names that differ only in letter case, and list them. A and a may be letters to detect, and stay."""
+    """Join typed names that have one `class_key`, and list them. A and a may be letters to detect, and stay."""
     names = classes.ids.tolist()
-    keys = [name.casefold() if len(name) > LONGEST_SYMBOL else name for name in map(partial(normalize, "NFC"), names)]
+    keys = [class_key(name) if len(name) > LONGEST_SYMBOL else name for name in map(partial(normalize, "NFC"), names)]
     if len(set(keys)) == len(keys):
         return classes, label, []
     commonest_first = np.argsort(-np.bincount(label, minlength=len(keys)), kind="stable").tolist()
@@ -339,4 +394,4 @@ def _moved(found: Annotations, images: Catalog, positions: Indices) -> Annotatio
             fields[name][positions[is_kept]] = own[is_kept]
     image = translate(found.image, positions)
     found = replace(found, images=replace(images, fields=fields), image=image, lists_every_image=True)
-    return found if is_kept.all() else found.take(image >= 0)
+    return found if is_kept.all() else found.take(image >= 0, "image not in the split")

@@ -1,7 +1,5 @@
 """Which true class each predicted class is, where equal ids do not settle it: the values of `class_map`."""
 
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -13,7 +11,7 @@ from deteval._system.arrays import Indices
 from deteval.engine.catalog import Catalog, id_array
 from deteval.engine.data import GroundTruth, Predictions
 from deteval.exceptions import InputError, excerpt, listing
-from deteval.loaders.ids import TABLES, by_rule, rule_of, whole_number
+from deteval.loaders.ids import TABLES, by_rule, class_key, rule_of, whole_number
 from deteval.loaders.options import option_text, parse_pairs
 
 RULES = ("id", "name", "position", "position-from-1", *TABLES)
@@ -56,6 +54,9 @@ def _as_given(classes: Catalog, truth: GroundTruth) -> Indices:
         for row, (name, label) in enumerate(zip(names, classes.labels(), strict=True)):
             if name is not None or labels[row] < 0:
                 labels[row] = find(label, labels[row])
+    elif classes.has_names and truth.classes.has_names:  # names that are digits, which need not be the ids
+        by_name = Catalog(np.array(truth.classes.labels(), object)).locate(np.array(classes.labels(), object))
+        return by_name if (by_name >= 0).all() else labels
     return labels
 
 
@@ -67,10 +68,10 @@ class _Names:
         self.exact, self.plain = defaultdict(list), defaultdict(list)
         for position, name in enumerate(truth.classes.labels()):
             self.exact[name].append(position)
-            self.plain[_plain(name)].append(position)
+            self.plain[class_key(name)].append(position)
 
     def find(self, name: str, same_id: int = -1) -> int:
-        namesakes = self.exact.get(name) or self.plain.get(_plain(name)) or [-1]
+        namesakes = self.exact.get(name) or self.plain.get(class_key(name)) or [-1]
         if len(namesakes) > 1 and same_id in namesakes:
             return same_id
         if len(namesakes) > 1:  # Roboflow lists an empty parent class, often with its only child's name
@@ -86,10 +87,6 @@ class _Names:
 
 def _is_used(predictions: Predictions) -> NDArray[np.bool_]:
     return np.bincount(predictions.label, minlength=len(predictions.classes)) > 0
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
 def _check_names_agree(predictions: Predictions, truth: GroundTruth, labels: Indices) -> None:
@@ -113,9 +110,9 @@ def _by_dictionary(predictions: Predictions, truth: GroundTruth, class_map: Mapp
     classes = predictions.classes
     targets = _targets(truth, class_map)
     others = targets.pop(OTHERS, None)
-    by_plain_name = {_plain(key): target for key, target in targets.items() if whole_number(key) is None}
+    by_plain_name = {class_key(key): target for key, target in targets.items() if whole_number(key) is None}
     mapped = [
-        targets.get(str(id_), targets.get(name, by_plain_name.get(_plain(name), others)))
+        targets.get(str(id_), targets.get(name, by_plain_name.get(class_key(name), others)))
         for id_, name in zip(classes.ids.tolist(), classes.labels(), strict=True)
     ]
     is_left = np.array([target is None for target in mapped], bool)

@@ -21,13 +21,19 @@ from deteval.loaders.source import Annotations, Source
 from deteval.notes import Note
 
 Corners = tuple[float, float, float, float]
+ROW = 7  # numbers: an image, a label, four of a box, and a score
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, ArithmeticError)
+
+
+ROW = 7  # numbers: an image, a label, four of a box, and a score
 
 
 def malformed(place: str, tool: str, error: Exception) -> InputError:
     if isinstance(error, InputError):
         return error
     problem = f"{excerpt(error.args[0])} is missing" if isinstance(error, KeyError) else str(error)
+    if isinstance(error, AttributeError | TypeError):  # Python's words for these would mean nothing to the user
+        problem = "a value is null, or of another type than expected"
     return InputError(f"{place} is not as {tool} writes it: {problem}.")
 
 
@@ -105,13 +111,14 @@ class AnnotationBuilder:
         self.place = self._first_place = source.name
         self._kinds: Counter[str] = Counter()
         self._unscored_bitmaps = 0
+        self._crowds: list[int] = []
         self._names: list[str] = []
         self._places: list[str] = []
         self._sizes: list[tuple[float, float]] = []
         self._classes: dict[str, int] = {}
-        self._numbers: list[Any] = []  # image, label, four numbers of a box and a score, for each row
+        self._numbers: list[Any] = []  # `ROW` for each shape
         self._outlines: list[Any] = []  # for each row, as COCO writes them, unless only boxes are scored
-        self._groups: dict[tuple[int, str, Any], int] = {}  # the row that the polygons of one object share
+        self._groups: dict[tuple[int, str, Any], tuple[int, Corners]] = {}  # the row and the box of an object's parts
         self._wanted = source.extra_fields
         self._image_fields: list[Mapping[str, Any]] = []
         self._box_fields: list[Mapping[str, Any]] = []
@@ -158,18 +165,25 @@ class AnnotationBuilder:
         if kind == ROTATED:
             check_geometry_chosen(self.place, self.source)
         self._kinds[kind] += 1
-        if self.geometry.has_parts and group is not None:
-            row = self._groups.setdefault((len(self._names), label, group), len(self._outlines))
-            if row < len(self._outlines):
-                self._outlines[row].append(numbers)
-                return
-            self._outlines.append([numbers])
-        elif not self.geometry.needs_only_boxes:
-            self._outlines.append(numbers)
         xs, ys = numbers[0::2], numbers[1::2]
-        left, top, right, bottom = min(xs), min(ys), max(xs), max(ys)
-        box = (left, top, right, bottom) if self.box_format == "xyxy" else (left, top, right - left, bottom - top)
-        self._add_row(label, box, score, fields)
+        corners, rows = (min(xs), min(ys), max(xs), max(ys)), len(self._numbers) // ROW
+        has_parts = self.geometry.has_parts or (self.geometry.needs_only_boxes and kind == OUTLINE)
+        if has_parts and group is not None:
+            row, earlier = self._groups.get(key := (len(self._names), label, group), (rows, corners))
+            corners = (*map(min, earlier[:2], corners[:2]), *map(max, earlier[2:], corners[2:]))  # type: ignore[assignment]
+            self._groups[key] = row, corners
+            if row < rows:
+                self._numbers[ROW * row + 2 : ROW * row + 6] = self._in_format(corners)
+                if self.geometry.has_parts:
+                    self._outlines[row].append(numbers)
+                return
+        if not self.geometry.needs_only_boxes:
+            self._outlines.append([numbers] if has_parts and group is not None else numbers)
+        self._add_row(label, self._in_format(corners), score, fields)
+
+    def _in_format(self, corners: Corners) -> Corners:
+        left, top, right, bottom = corners
+        return corners if self.box_format == "xyxy" else (left, top, right - left, bottom - top)
 
     def add_bitmap(
         self, label: str, corners: Corners, runs: Callable[[], Any], score: Any, fields: Mapping[str, Any]
@@ -184,6 +198,10 @@ class AnnotationBuilder:
             self._outlines.append(runs())
         self._kinds[OUTLINE] += 1
         self._add_row(label, corners, score, fields)
+
+    def mark_crowd(self) -> None:
+        """The last shape is a region of many objects, or one to ignore."""
+        self._crowds.append(len(self._numbers) // ROW - 1)
 
     def add_other(self, region: str = "") -> None:
         """A shape that is not read. Leaving out a `region`, such as an ellipse, would count its detection as false."""
@@ -211,10 +229,10 @@ class AnnotationBuilder:
         self, *, lists_every_image: bool, typed: Callable[[Any], dict[str, Any]] = typed_columns
     ) -> Annotations:
         """`typed` turns the extra fields' lists of values into columns."""
-        rows = np.array(self._numbers, np.float64).reshape(-1, 7)
+        rows = np.array(self._numbers, np.float64).reshape(-1, ROW)
         image, boxes, score = rows[:, 0].astype(np.int32), np.ascontiguousarray(rows[:, 2:6]), rows[:, 6].copy()
         has_scores = not self.source.is_truth and not np.isnan(score).all()
-        if (is_bad := ~np.isfinite(rows[:, : 7 if has_scores else 6]).all(axis=1)).any():
+        if (is_bad := ~np.isfinite(rows[:, : ROW if has_scores else ROW - 1]).all(axis=1)).any():
             raise InputError(f"{self._places[image[is_bad][0]]}: a coordinate or a score is missing or not finite.")
 
         def where(row: int) -> str:
@@ -234,7 +252,9 @@ class AnnotationBuilder:
             label=rows[:, 1].astype(np.int32),
             shapes=RawShapes(boxes, self.box_format, outlines, where),
             score=score if has_scores else None,
+            crowd=np.isin(np.arange(len(rows)), self._crowds) if self._crowds else None,
             fields=columns(self._box_fields),
             notes=notes_on_shapes(self.source.name, kinds, self.source, self._first_place),
+            left_out={"other shape": self._kinds[OTHER]} if self._kinds[OTHER] else {},
             lists_every_image=lists_every_image,
         )

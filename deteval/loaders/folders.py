@@ -82,21 +82,9 @@ def label_files(path: Path, suffix: str, is_truth: bool) -> tuple[str, list[str]
     if not path.is_dir():
         return str(path.parent), [path.name]
     names = files_in(path, (suffix,))
-    if "/" in "".join(names) and not {"labels", "annotations"} & set(map(str.lower, path.absolute().parts[-2:])):
-        names = _without_copies(names)
     if not names and is_truth:
         raise InputError(f"{path} has no {suffix} label files.")
     return str(path), names
-
-
-def _without_copies(names: list[str]) -> list[str]:
-    """Outside a data set's own layout, an inner folder may hold earlier versions, or files that were set aside."""
-    own = {name for name in names if "/" not in name}
-    return [
-        name
-        for name in names
-        if name in own or not (name.rpartition("/")[2] in own or name.lower().startswith("backup"))
-    ]
 
 
 def text_lines(path: PathLike) -> list[str]:

@@ -51,6 +51,8 @@ def locate_images(wanted: Catalog, within: Catalog, image_map: str | int | None 
         choices.append(locate_names(names, file_names(Catalog(within.ids))))  # 42.txt, for the image with id 42
     if rule is None and not (wanted.has_names and within.has_names):
         choices.insert(0, by_id)
+    elif rule is None and (by_id >= 0).all() and all((positions == -1).all() for positions in choices):
+        return by_id  # the names fit nothing, and pycocotools never reads them
     return min(choices, key=lambda positions: np.count_nonzero(positions == -1))
 
 
@@ -73,6 +75,12 @@ def with_sizes(images: Catalog, sizes: NDArray[np.float64]) -> Catalog:
 def classes_of(ids: Ids) -> Catalog:
     """Classes that a file gives either by number or by name."""
     return Catalog(ids, ids if ids.dtype == object else None)
+
+
+def class_key(name: str) -> str:
+    """Equal for spellings of one name: in any letter case, Unicode form, or separators other than between digits."""
+    words = re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold())
+    return re.sub(r"(?<!\d) | (?!\d)", "", words)
 
 
 def whole_number(value: object) -> int | None:

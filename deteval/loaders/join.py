@@ -13,7 +13,7 @@ from deteval.engine.data import GroundTruth, Predictions
 from deteval.exceptions import InputError, counted, excerpt, listing
 from deteval.loaders.box_scales import rescaled
 from deteval.loaders.class_maps import has_word_names, map_classes
-from deteval.loaders.ids import AMBIGUOUS, file_names, folders, locate_images
+from deteval.loaders.ids import AMBIGUOUS, file_names, folders, locate_images, locate_names
 from deteval.loaders.options import option_text
 from deteval.notes import Note
 
@@ -39,6 +39,8 @@ def join(
     `reuse_columns` overwrites the columns of predictions that nobody else holds, which saves memory.
     """
     options = options or {}
+    if truth.unlabelled_images and predictions.images is not truth.images:
+        predictions = _without_unlabelled(predictions, truth)
     applied = {**predictions.applied_options, **options}
     was_mapped = predictions.images is truth.images or "class_map" in predictions.applied_options
     if "class_map" not in options and was_mapped and _has_classes_of(truth, predictions):
@@ -58,6 +60,14 @@ def join(
     if "box_scale" in options:
         predictions = rescaled(predictions, options["box_scale"])
     return predictions
+
+
+def _without_unlabelled(predictions: Predictions, truth: GroundTruth) -> Predictions:
+    names = [*file_names(truth.images), *truth.unlabelled_images]
+    is_unlabelled = locate_names(file_names(predictions.images), names) >= len(truth.images)
+    kept = predictions.take_images(np.flatnonzero(~is_unlabelled)).narrowed_from(predictions, "image not labelled")
+    note = Note("predictions-on-unlabelled", source=truth.source, count=len(predictions) - len(kept))
+    return replace(kept, notes=kept.notes + (note,) * (len(kept) < len(predictions)))
 
 
 def is_joined(predictions: Predictions, truth: GroundTruth) -> bool:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from deteval._system.arrays import Bools, Floats, Indices
 from deteval._system.files import PathLike, as_path
-from deteval.engine.catalog import Catalog, Ids
+from deteval.engine.catalog import Catalog, Id, Ids
 from deteval.engine.data import GroundTruth, ImageLabels
 from deteval.exceptions import InputError, excerpt
 from deteval.geometry.base import GEOMETRIES, Geometry, RawShapes
@@ -28,6 +28,7 @@ from deteval.loaders.parsers.files import LINES_SUFFIXES, PARQUET_SUFFIXES, Inpu
 from deteval.notes import Note
 
 SWAPPED = "Are the arguments swapped? The truth comes first, then the predictions."
+IGNORE_DIFFICULT = {"flagged": "ignore"}  # what VOC and DOTA mean by that mark
 LABEL_SUFFIXES = (".xml", ".txt", ".json", ".csv")
 UNSNIFFED = (".yaml", ".yml", *PARQUET_SUFFIXES)  # their suffix says all
 SAMPLED_NAMES, SAMPLED_FILES, MAX_EMPTY_FILES = 2000, 3, 50  # of a folder
@@ -236,13 +237,19 @@ class Annotations:
     records: NDArray[np.intp] | None = None
     fields: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     notes: tuple[Note, ...] = ()
+    format: str = ""
+    left_out: Mapping[str, int] = field(default_factory=dict)  # records that are no rows, by reason
 
     has_ids: bool = False  # whether the catalogs hold a program's ids, and not names that people typed
     lists_every_image: bool = False
     default_protocol: str = "coco"
     image_labels: ImageLabels | None = None
     keypoint_sigmas: tuple[float, ...] = ()
-    area_share: float = 1  # of a shape's area, which is its object's if no `area` is given
+    ignore_class: Id | None = None  # its shapes are regions in which detections of every class are ignored
+    first_class: int = 0  # the number of the first class in a list of names
+    default_rules: Mapping[str, Any] = field(default_factory=dict)
+    unlabelled_images: tuple[str, ...] = ()
+    first_frame: int | None = None  # if the images are the numbered frames of a video
 
     # What the layout of the folders gave.
     names: Names | None = None
@@ -253,12 +260,14 @@ class Annotations:
     def __len__(self) -> int:
         return len(self.image)
 
-    def take(self, is_kept: Bools) -> Self:
+    def take(self, is_kept: Bools, reason: str) -> Self:
+        """Without some rows, which are accounted for under `reason`."""
         columns: dict[str, Any] = {
             name: value[is_kept] for name, value in vars(self).items() if isinstance(value, np.ndarray)
         }
         fields = {name: column[is_kept] for name, column in self.fields.items()}
         columns.setdefault("records", np.flatnonzero(is_kept))
+        columns["left_out"] = {**self.left_out, reason: self.left_out.get(reason, 0) + int((~is_kept).sum())}
         return replace(self, shapes=self.shapes.take(is_kept), fields=fields, **columns)
 
 

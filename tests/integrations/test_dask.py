@@ -57,6 +57,7 @@ def assert_same(client, *paths, part_size=150, **options):
     ours = cluster.evaluate(*paths, client=client, part_size=part_size, **options)
     alone = deteval.evaluate(*paths, **options)
     documents = [result.to_dict() for result in (ours, alone)]
+    del documents[1]["input_summary"]  # which needs every box
     notes = [{note["code"]: note["message"] for note in document.pop("notes")} for document in documents]
     assert documents[0] == documents[1]
     assert notes[0].keys() == notes[1].keys()
@@ -247,7 +248,9 @@ def test_command(client, tmp_path, deteval_command):
     truth, results = scenes(1)
     arguments = "eval", *sharded(tmp_path, truth["annotations"], results), "--json"
     on_cluster = *arguments, "--scheduler", client.scheduler.address
-    assert json.loads(deteval_command(*on_cluster).stdout) == json.loads(deteval_command(*arguments).stdout)
+    alone = json.loads(deteval_command(*arguments).stdout)
+    del alone["input_summary"]
+    assert json.loads(deteval_command(*on_cluster).stdout) == alone
     for more in ("--detections", tmp_path / "rows.csv"), ("--intervals",):
         refusal = deteval_command(*on_cluster, *more)
         assert refusal.exit_code == 2 and "without --scheduler" in refusal.stderr

@@ -82,7 +82,7 @@ def test_image_map(rule, ids):
     [
         (catalog([5], ["1.txt"]), catalog([5, 6], ["a/1.jpg", "b/1.jpg"]), "fits several images"),
         (catalog([5, 6], ["a/1.jpg", "b/1.jpg"]), catalog([5, 6], ["1.jpg", "2.jpg"]), "both fit one image"),
-        (catalog([5], ["a.jpg"]), catalog([5], ["a_jpg.rf.3f.jpg"]), "The ids do agree"),
+        (catalog([5, 6], ["a.jpg", "b.jpg"]), catalog([5, 6], ["a_jpg.rf.3f.jpg", "b.jpg"]), "The ids do agree"),
     ],
 )
 def test_ambiguous_images_name_the_option_that_settles_them(predicted, true, message):

@@ -115,6 +115,9 @@ def best_renumbering(sample: Sample, truth: GroundTruth, predictions: Prediction
     fitted = int(np.count_nonzero((learned >= 0) & (learned != own)))  # each entry fits one vote by construction
     if pairs.agreed(learned) - fitted > 1.1 * pairs.agreed(labels):
         is_decisive = pairs.agreed(learned) >= max(2 * pairs.agreed(own), len(predicted) / 2)
+        # A class that the ground truth lacks, on the objects of one that nothing is predicted as, is its synonym.
+        is_moved = is_used & (learned >= 0) & (learned != own)
+        is_decisive |= not (is_moved[: len(truth.classes)].any() or is_used[learned[is_moved]].any())
         class_map = _as_dictionary(learned, is_used, truth, predictions)
         return Renumbering(class_map, pairs.bits_for(learned, fitted), may_stop and is_decisive, is_flawless=False)
     if rule is None:

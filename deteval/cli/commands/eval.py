@@ -25,7 +25,7 @@ from deteval.cli.output import (
 )
 from deteval.engine.result import Result
 from deteval.exceptions import InputError, unknown_choice
-from deteval.output.table import SHOWN_ROWS, shown
+from deteval.output.table import SHOWN_ROWS, printable, shown
 
 
 def _gate(text: str) -> tuple[str, float]:
@@ -119,6 +119,8 @@ def command(
     if plot:
         plot.save("eval", result, analyses[0] if intervals else None)
     texts = [summary.to_coco_text() if style == "coco" else summary.to_text(every_class=per_class)]
+    if summary.input_summary and style != "coco":
+        texts.insert(0, "\n".join(map(printable, str(summary.input_summary).split("\n"))))
     texts += [analysis.to_text(None if per_class else SHOWN_ROWS) for analysis in analyses]
     deliver(summary, as_json, outputs, text="\n\n".join(texts), entries=entries)
     print_notes(note for analysis in analyses for note in analysis.notes)

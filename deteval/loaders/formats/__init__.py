@@ -5,10 +5,29 @@ from dataclasses import replace
 from deteval.exceptions import InputError, excerpt, listing, unknown_choice
 from deteval.geometry.base import advice, full_name
 from deteval.geometry.boxes import box_format_of
-from deteval.loaders.formats import coco, cvat, dota, label_studio, labelme, mot, tables, text, voc, voc_results, yolo
+from deteval.loaders.formats import (
+    bdd100k,
+    coco,
+    crowdhuman,
+    cvat,
+    dota,
+    kitti,
+    label_studio,
+    labelme,
+    mot,
+    tables,
+    text,
+    visdrone,
+    voc,
+    voc_results,
+    yolo,
+)
 from deteval.loaders.source import Annotations, Format, Source
 
-MODULES = (coco, yolo, text, voc, voc_results, dota, tables, mot, cvat, labelme, label_studio)
+MODULES = (
+    *(coco, yolo, text, voc, voc_results, dota, tables, mot),
+    *(kitti, visdrone, bdd100k, crowdhuman, cvat, labelme, label_studio),
+)
 FORMATS: dict[str, Format] = {module.FORMAT.name: module.FORMAT for module in MODULES}
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar")
 TRUTH_FOLDERS = ("annotations", "labels", "obj_train_data", "gt", "labeltxt", "annfiles")
@@ -23,7 +42,7 @@ def formats_by_name() -> dict[str, Format]:
 def read_annotations(source: Source) -> Annotations:
     format_, source = recognise(source)
     _check_geometry(format_, source)
-    return format_.read(source)
+    return replace(format_.read(source), format=format_.name)
 
 
 def recognise(source: Source) -> tuple[Format, Source]:

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from deteval._system.arrays import Indices
 from deteval.engine.catalog import Catalog, Ids, id_array, translate
 from deteval.engine.data import ABSENT, NOT_EXHAUSTIVE, GroundTruth, ImageLabels, LabelledBoxes, Predictions
-from deteval.exceptions import InputError
+from deteval.exceptions import InputError, excerpt
 from deteval.geometry.base import GEOMETRIES, ROTATED, RawShapes
 from deteval.geometry.records import Field, Records
 from deteval.geometry.rotated import ROTATION, RotatedBoxes, about_centres, rotations_in
 from deteval.loaders.drawing import check_geometry_chosen, notes_on_shapes, typed_columns
 from deteval.loaders.export import Export
-from deteval.loaders.ids import stem, with_sizes
+from deteval.loaders.ids import class_key, stem, with_sizes
+from deteval.loaders.options import option_text
 from deteval.loaders.parsers.files import InputFile
 from deteval.loaders.parsers.json import read_document, read_lines
 from deteval.loaders.parsers.records import References
@@ -30,6 +31,7 @@ from deteval.output.table import plain
 NESTED_FIELDS = "attributes"  # where CVAT and others put their own fields
 _DOCUMENT_KEY = re.compile(rb'"(?:images|annotations|categories)"\s*:\s*\[')
 MAX_EXTRA_FIELDS = 50
+AS_A_TABLE = "Save it as a table with the columns image, class, xmin, ymin, xmax and ymax."
 
 _BOX = (Field("image_id", "reference", required=True), Field("category_id", "reference", required=True))
 _ANNOTATION = (
@@ -101,6 +103,8 @@ def annotations_of(records: Records, source: Source, name: str, **columns: Any) 
 def _read_truth(source: Source) -> Annotations:
     fields = (*_ANNOTATION, *source.geometry.record_fields(True), *(_name_fields(source) if _is_lines(source) else ()))
     name, document = _read(source, {"images": _IMAGE, "annotations": fields, "categories": _CATEGORY}, "annotations")
+    if document is None and source.is_path and b'"image_id"' not in source.head and b"{" in source.head:
+        raise InputError(f"{name} is a JSON list, but not in a format that deteval reads. {AS_A_TABLE}")
     if document is None:
         raise InputError(f"{name} is a list, as predictions are, and not a COCO document. {SWAPPED}")
     if "annotations" not in document:
@@ -159,18 +163,34 @@ def _read_predictions(source: Source) -> Annotations:
     results = (document or {}).get("") or (document or {}).get("annotations")
     if document is None or results is None:
         raise InputError(f'{name} is neither a list of COCO results nor a document with an "annotations" list.')
+    classes = _referred(results, "category_id", _classes(document))
+    if "category_name" in results and source.truth is not None and "class_map" not in source.options:
+        _check_ids_and_names_agree(classes, source.truth, name)
     return annotations_of(
         results,
         source,
         name,
         images=_referred(results, "image_id", _images(document, source)),
-        classes=_referred(results, "category_id", _classes(document)),
+        classes=classes,
         fields=_extras(results, source),
         area=None,  # this and the rest are read only if they were asked for as extra fields
         crowd=None,
         flagged=None,
         ids=None,
     )
+
+
+def _check_ids_and_names_agree(classes: Catalog, truth: GroundTruth, source: str) -> None:
+    """pycocotools would go by the ids and deteval by the names. If both fit, either may be the stale one."""
+    names, known = ([class_key(name) for name in each.labels()] for each in (classes, truth.classes))
+    by_id = truth.classes.locate(classes.ids).tolist()
+    if min(by_id, default=-1) >= 0 and set(names) <= set(known):
+        for row in (row for row, position in enumerate(by_id) if known[position] != names[row]):
+            raise InputError(
+                f"{source} calls class {excerpt(classes.ids[row])} {excerpt(classes.labels()[row])}, and "
+                f"{truth.source} calls it {excerpt(truth.classes.labels()[by_id[row]])}.\nTo go by the ids, pass "
+                f"{option_text(class_map='id')}; by the names, {option_text(class_map='name')}."
+            )
 
 
 def _is_lines(source: Source) -> bool:
@@ -230,8 +250,22 @@ def _filled(records: Records, names: tuple[str, ...]) -> dict[str, Any]:
 def _images(document: Mapping[str, Records], source: Source) -> Catalog | None:
     if (records := document.get("images")) is None:
         return None
+    _check_one_name_each(records, source.name)
     fields = _extras(records, source) | {name: records[name] for name in _SIZES} | _filled(records, _LVIS_LISTS)
     return Catalog(records["id"], records["file_name"], fields)
+
+
+def _check_one_name_each(images: Records, source: str) -> None:
+    """Files that were merged without renumbering give one id to several images."""
+    ids = images["id"].tolist()
+    if len(set(ids)) < len(ids):
+        names: dict[Any, Any] = {}
+        for id_, name in zip(ids, images["file_name"].tolist(), strict=True):
+            if names.setdefault(id_, name) != name:
+                raise InputError(
+                    f"{source} gives the image id {excerpt(id_)} to both {excerpt(names[id_])} and {excerpt(name)}. "
+                    "Give each image its own id."
+                )
 
 
 def _classes(document: Mapping[str, Records]) -> Catalog | None:

@@ -58,7 +58,7 @@ def _read_elements(source: Source, elements: Iterator[Element]) -> Annotations:
         raise malformed(builder.place, "CVAT", error) from None
     found = builder.annotations(lists_every_image=has_images, typed=typed_texts)
     check_decoded([*found.classes.ids, *found.images.ids], path)
-    return replace(found, images=replace(found.images, ids=as_ids(frames))) if frames else found
+    return replace(found, images=replace(found.images, ids=as_ids(frames)), first_frame=0) if frames else found
 
 
 def _images(elements: Iterator[Element], builder: AnnotationBuilder) -> Images:

@@ -16,7 +16,7 @@ from deteval.loaders.folders import label_files
 from deteval.loaders.formats.voc_results import results_by_class
 from deteval.loaders.ids import catalog_of_stems, classes_of
 from deteval.loaders.parsers.text import Lines
-from deteval.loaders.source import SWAPPED, Annotations, Format, Source, Verdict, certain, ruled_out
+from deteval.loaders.source import IGNORE_DIFFICULT, SWAPPED, Annotations, Format, Source, Verdict, certain, ruled_out
 from deteval.notes import Note
 
 _DOTA_LINE = re.compile(rb'(?:\A|[\r\n])[ \t]*(?:imagesource:|gsd:|(?:[-+.\d][-+.\deE,]*[ \t]+){8}"?[^-+.\d\s#"])')
@@ -64,6 +64,7 @@ def read(source: Source) -> Annotations:
         label=label,
         shapes=rotated_shapes(corners, lambda row: f"{lines.place(row)}: the box", source),
         flagged=flagged,
+        default_rules=IGNORE_DIFFICULT if flagged.any() else {},
         notes=notes_on_shapes(folder, {ROTATED: len(lines)}, source, folder),
     )
 

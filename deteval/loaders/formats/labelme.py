@@ -5,6 +5,7 @@ import io
 import json
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,6 +26,7 @@ from deteval.loaders.source import Annotations, Format, Source, Verdict, certain
 
 OTHER_SHAPES = ("point", "points", "line", "linestrip", "cuboid")
 KINDS = {"rectangle": BOX, "rotation": ROTATED, "oriented_rectangle": ROTATED, "polygon": OUTLINE}
+IGNORE = "__ignore__"  # the label that LabelMe's own converters pass over
 CIRCLE_POINTS = 128  # a multiple of four, so that the box around them is the circle's
 FILES_AT_ONCE = 32
 
@@ -43,7 +45,7 @@ def read(source: Source) -> Annotations:
     builder = AnnotationBuilder(source, "xyxy")
     if isinstance(source.given, Mapping):
         _add(builder, source.given, source.role, None)
-        return builder.annotations(lists_every_image=False)
+        return replace(builder.annotations(lists_every_image=False), ignore_class=IGNORE)
     folder, names = label_files(source.path, ".json", source.is_truth)
     for name, content in zip(names, _contents(folder, names), strict=True):
         check_json_depth(content, f"{folder}/{name}")
@@ -52,7 +54,7 @@ def read(source: Source) -> Annotations:
         except ValueError:
             document = read_json(f"{folder}/{name}")  # which says what is wrong
         _add(builder, document, f"{folder}/{name}", name[:-5])
-    return builder.annotations(lists_every_image=False)
+    return replace(builder.annotations(lists_every_image=False), ignore_class=IGNORE)
 
 
 def _contents(folder: str, names: list[str]) -> Iterator[bytes]:

@@ -1,6 +1,7 @@
 """MOTChallenge files, which have no header: frame, track, left, top, width, height, confidence, class, visibility."""
 
 import re
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,11 +13,15 @@ from deteval.loaders.formats.tables import only_class
 from deteval.loaders.ids import classes_of
 from deteval.loaders.source import Annotations, Format, Source, Verdict, certain, ruled_out
 
+if TYPE_CHECKING:
+    from deteval.loaders.parsers.table import Sheet
+
 _MOT_LINE = re.compile(rb'(?:"?[-+\d.eE]+"?\s*[,;]\s*){5,}[-+\d.eE"\s,;]*')
 MOT_FILES = ("gt.txt", "det.txt")
 
 FRAME, TRACK, LEFT, TOP, WIDTH, HEIGHT, CONFIDENCE, CLASS, VISIBILITY = "123456789"
-WITH_CLASSES = (8, 9)  # columns; with ten, the last three are a position in the world
+WITH_CLASSES = (8, 9)  # columns; with ten, the last three are a position in the world, except in VisDrone
+IGNORED_REGION = 0  # VisDrone's class for it
 
 
 def sniff(source: Source) -> Verdict:
@@ -41,7 +46,8 @@ def read(source: Source) -> Annotations:
             f"{sheet.source} has no header. Add one that names the columns, or pass {source.flag('format')} mot."
         )
     frames, image = sheet.ids(FRAME)
-    if width in WITH_CLASSES and (sheet.numbers(CLASS) >= 0).all():
+    is_visdrone = width == 10 and _ends_as_visdrone(sheet)
+    if (width in WITH_CLASSES or is_visdrone) and (sheet.numbers(CLASS) >= 0).all():
         ids, label = sheet.ids(CLASS)
         classes = classes_of(ids)
     else:
@@ -58,7 +64,20 @@ def read(source: Source) -> Annotations:
         score=confidence,
         crowd=None if confidence is None else confidence == 0,  # in the truth, 0 means "do not consider"
         fields={name: sheet.values(extras[name]) for name in source.extra_fields if name in extras},
+        first_class=int(source.is_truth),
+        first_frame=None if frames.dtype == object else int(frames.min(initial=1) > 0),
+        ignore_class=IGNORED_REGION if is_visdrone and _has_regions(sheet) else None,
     )
+
+
+def _ends_as_visdrone(sheet: "Sheet") -> bool:
+    """Whether the last three columns are a class, and grades of truncation and occlusion."""
+    grades = np.concatenate([sheet.numbers(VISIBILITY), sheet.numbers("10")])
+    return bool(np.isin(grades, (-1, 0, 1, 2)).all() and not (sheet.numbers(CLASS) % 1).any())
+
+
+def _has_regions(sheet: "Sheet") -> bool:
+    return not sheet.numbers(CONFIDENCE)[sheet.numbers(CLASS) == IGNORED_REGION].any()
 
 
 FORMAT = Format("mot", (UprightBoxes,), sniff, read)

@@ -1,6 +1,7 @@
 """A table with a row for each box, Open Images' CSV files among them. A row without a box is a background image."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -20,7 +21,14 @@ from deteval.geometry.boxes import NORMALISED, are_fractions
 from deteval.geometry.upright import UprightBoxes
 from deteval.loaders.drawing import rotated_shapes
 from deteval.loaders.export import Export
-from deteval.loaders.formats.text import SPACED_NUMBERS, TELLING, YOLO_BOXES, count_misfits, sampled_boxes
+from deteval.loaders.formats.text import (
+    SPACED_NUMBERS,
+    TELLING,
+    YOLO_BOXES,
+    are_plainly_corners,
+    count_misfits,
+    sampled_boxes,
+)
 from deteval.loaders.ids import classes_of
 from deteval.loaders.parsers.files import PARQUET_SUFFIXES
 from deteval.loaders.source import SWAPPED, Annotations, Format, Source, Verdict, certain, possible, ruled_out
@@ -28,6 +36,8 @@ from deteval.notes import Note
 from deteval.output.table import plain, spreadsheet_cell
 
 ONLY_CLASS = "object"
+ROUNDED_SAMPLE = 1000  # ids
+VIDEO_COLUMNS = ("video video_id video_name sequence sequence_id seq clip", "camera camera_id cam cam_id")
 
 CORNERS = ("x1", "y1", "x2", "y2", "x3", "y3", "x4", "y4")
 
@@ -99,8 +109,9 @@ def read(source: Source) -> Annotations:
         source.file if source.syntax and not source.is_folder else source.given, source.role, threads=source.threads
     )
     columns, box_format, box_columns = choose_columns(sheet, source)
-    _check_one_video(sheet, columns)
     images, image = _catalog(sheet, columns.get("image"), columns.get("file_name"))
+    _check_not_rounded(images, sheet.source)
+    images, image = _frames_by_video(sheet, columns, source) or (images, image)
     fields = {name: sheet.values(name) for name in source.extra_fields if sheet.find(name)}
     of_images = {name: _of_first(column, image, images) for name, column in fields.items()}
     of_images = {name: column for name, column in of_images.items() if _describes_images(fields[name], column, image)}
@@ -119,12 +130,19 @@ def read(source: Source) -> Annotations:
         values = sheet.vectors(box_columns[0], 4)
     else:
         values = np.column_stack(run_all(sheet.numbers, box_columns, source.threads if len(sheet) > MIN_ROWS else 1))
+    notes, left_out = _notes_on_spelling(images, sheet.source), {}
+    if source.is_truth and not values[:, -1].all() and (is_placeholder := np.count_nonzero(values, axis=1) == 0).any():
+        sheet, image, values = sheet.take(~is_placeholder), image[~is_placeholder], values[~is_placeholder]
+        left_out["four zeros"] = count = int(is_placeholder.sum())
+        notes += (Note("placeholder-boxes", source=sheet.source, count=count),)
     is_normalised = are_fractions(values)
     shapes = _rotated(sheet, columns, values, box_format, source) or RawShapes(values, box_format)
-    if is_normalised and box_format == "xywh" and "box_format" not in source.options:
-        check_corner_columns(values, sheet.source, source)
+    if box_format == "xywh" and "box_format" not in source.options:
+        (check_corner_columns if is_normalised else _check_not_corners)(values, sheet.source, source)
     if "class" in columns or "class_name" in columns:
         classes, label = _catalog(sheet, columns.get("class"), columns.get("class_name"))
+        if "class" not in columns and not source.is_truth:  # a column of names holds names, even if they are digits
+            classes = replace(classes, names=_texts(classes.ids))
     else:
         check_class_column(sheet, columns, source)
         classes, label = only_class(source.truth, sheet.source), np.zeros(len(sheet), np.int32)
@@ -145,7 +163,8 @@ def read(source: Source) -> Annotations:
         crowd=crowd,
         flagged=sheet.flags(columns["difficult"]) if "difficult" in about_truth else None,
         fields={name: sheet.values(name) for name in fields if name not in of_images},
-        notes=_notes_on_spelling(images, sheet.source),
+        notes=notes,
+        left_out=left_out,
         default_protocol="openimages" if has_groups else "coco",
     )
 
@@ -156,15 +175,29 @@ def _describes_images(column: NDArray[Any], of_images: NDArray[Any], image: Indi
     return len(image) > len(of_images) and bool(((repeated == column) | (repeated != repeated)).all())
 
 
-def _check_one_video(sheet: "Sheet", columns: Mapping[str, str]) -> None:
-    video = sheet.find("video", "video_id", "video_name", "sequence", "sequence_id", "seq", "clip")
-    if video and "frame" in columns.get("image", "").lower():
-        frames, videos = sheet.ids(columns["image"]), sheet.ids(video).positions
-        if (_of_first(videos, frames.positions, Catalog(frames.ids))[frames.positions] != videos).any():
+def _check_not_rounded(images: Catalog, name: str) -> None:
+    for id_ in images.ids[:ROUNDED_SAMPLE].tolist() if images.ids.dtype == object else ():
+        if re.fullmatch(r"\d(?:[.,]\d{1,9})?E\+\d\d", str(id_)):
             raise InputError(
-                f'{sheet.source}: "{columns["image"]}" repeats from one "{video}" to the next. Add a column '
-                '"image" that tells all frames apart.'
+                f"{name} has the image {excerpt(id_)}: a spreadsheet has rounded a long id, which merges images. "
+                "Export the table again, with that column as text."
             )
+
+
+def _frames_by_video(sheet: "Sheet", columns: Mapping[str, str], source: Source) -> tuple[Catalog, Indices] | None:
+    """Images called "video:frame", if frame numbers repeat from one video or camera to the next."""
+    keys = [key for names in VIDEO_COLUMNS if (key := sheet.find(*names.split()))]
+    if not keys or "frame" not in columns.get("image", "").lower() or "file_name" in columns:
+        return None
+    parts = [sheet.ids(name) for name in (*keys, columns["image"])]
+    distinct, image = np.unique(np.column_stack([part.positions for part in parts]), axis=0, return_inverse=True)
+    names = id_array(
+        ":".join(str(part.ids[index]) for part, index in zip(parts, row, strict=True)) for row in distinct.tolist()
+    )
+    are_in_truth = source.truth is not None and (source.truth.images.locate(names) >= 0).any()
+    if len(distinct) == len(parts[-1].ids) and not are_in_truth:
+        return None
+    return Catalog(names, names), image.ravel().astype(np.int32)
 
 
 def _rotated(
@@ -314,6 +347,16 @@ def no_column(sheet: "Sheet", what: str, example: str, source: Source, more: str
         f"{sheet.source} has no column that is known to hold {what}. It has {listing(sheet.names, 20)}.\n"
         f"Name it with {source.flag('columns')} {example}.{more}"
     )
+
+
+def _check_not_corners(values: Floats, name: str, source: Source) -> None:
+    """If predictions hold corners too, they match such ground truth too well for the diagnosis to notice."""
+    if source.is_truth and (values[:, 2:] >= values[:, :2]).all() and are_plainly_corners(values):
+        option = source.flag("box_format")
+        raise InputError(
+            f"Every box of {name} fits left, top, right and bottom, which widths and heights would not. "
+            f"Pass {option} xyxy, and --box-format xyxy if the predictions are alike; or else {option} xywh."
+        )
 
 
 def check_corner_columns(values: Floats, name: str, source: Source) -> None:

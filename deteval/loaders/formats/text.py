@@ -41,7 +41,6 @@ from deteval.notes import Note
 
 SPACED_NUMBERS = re.compile(rb"\s[-.\d]+\s+[-.\d]+\s")
 
-POSE_SHARE = 0.53  # of its box, which Ultralytics takes for a pose's area
 
 YOLO_BOXES = "cxcywh-normalised"
 SAMPLE = 2000
@@ -104,11 +103,12 @@ def read_labels(
     ids, label = lines.phrase(0, counts - numbers, "the class").ids()
     score = None
     if not source.is_truth:
-        is_last = is_yolo or is_shape.any() or _is_score_last(values, folder, source)
+        is_tracked = "format" not in source.options and are_fractions(values[:, :4]) and _are_track_ids(values[:, 4])
+        is_last = is_yolo or is_tracked or is_shape.any() or _is_score_last(values, folder, source)
         score, values = map(
             np.ascontiguousarray, (values[:, 4], values[:, :4]) if is_last else (values[:, 0], values[:, 1:])
         )
-        if is_yolo:
+        if is_yolo or is_tracked:
             _check_not_track_ids(lines, score)
     box_format = source.options.get("box_format") or (YOLO_BOXES if is_shape.all() and are_fractions(values) else None)
     box_format = box_format or _box_layout(
@@ -127,8 +127,12 @@ def read_labels(
     )
 
 
-def _check_not_track_ids(lines: Lines, score: NDArray[np.float64]) -> None:
-    if score.max(initial=0) > 1 and (score == score.round()).all():
+def _are_track_ids(score: Floats) -> bool:
+    return bool(score.max(initial=0) > 1 and (score == score.round()).all())
+
+
+def _check_not_track_ids(lines: Lines, score: Floats) -> None:
+    if _are_track_ids(score):
         problem = "it ends in a whole number, as a track id is, and not a score. Save it with save_conf=True."
         raise lines.error(int(score.argmax()), problem)
 
@@ -252,14 +256,24 @@ def _box_layout(values: Floats, sizes: Callable[[], Floats], folder: str, source
     )
 
 
-def _pixel_layout(values: Floats, sizes: Callable[[], Floats]) -> str | None:
-    """Corners never cross. Sizes often fall below the position, and do not come close to it without doing so."""
+def _crossed_and_close(values: Floats) -> tuple[int, int]:
+    """In a sample, how many boxes have a third or fourth number below the first or second, and how many just above."""
     sample = np.unique(sampled_boxes(values), axis=0)
     first, second = sample[:, :2], sample[:, 2:]
     is_crossed = (second < first).any(axis=1)
-    crossed, close = np.count_nonzero(is_crossed), np.count_nonzero((second < CLOSE * first).any(axis=1) & ~is_crossed)
-    if close >= MIN_CLOSE and close >= CLOSE_FOR_A_CROSSED * crossed:
+    return int(is_crossed.sum()), int(((second < CLOSE * first).any(axis=1) & ~is_crossed).sum())
+
+
+def are_plainly_corners(values: Floats) -> bool:
+    """Corners never cross. Sizes often fall below the position, and do not come close to it without doing so."""
+    crossed, close = _crossed_and_close(values)
+    return close >= MIN_CLOSE and close >= CLOSE_FOR_A_CROSSED * crossed
+
+
+def _pixel_layout(values: Floats, sizes: Callable[[], Floats]) -> str | None:
+    if are_plainly_corners(values):
         return "xyxy"
+    crossed, close = _crossed_and_close(values)
     if crossed > 1 and crossed >= close:
         return "xywh"
     known = sampled_boxes(sizes())
@@ -292,7 +306,6 @@ def _read_shapes(lines: Lines, images: Catalog, description: Path | None, source
         label=label,
         shapes=shapes,
         score=score,
-        area_share=POSE_SHARE if read_task is _poses else 1,
         keypoint_sigmas=keypoint_sigmas(description, folder, source) if read_task is _poses and source.is_truth else (),
     )
 

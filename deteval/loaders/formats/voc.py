@@ -25,7 +25,7 @@ from deteval.loaders.ids import classes_of, file_names
 from deteval.loaders.parsers.files import entries
 from deteval.loaders.parsers.text import TextColumn, as_ids, typed_texts
 from deteval.loaders.parsers.xml import Element, check_decoded, children, read_xml, tag_of, texts
-from deteval.loaders.source import Annotations, Format, Source, Verdict, certain, possible, ruled_out
+from deteval.loaders.source import IGNORE_DIFFICULT, Annotations, Format, Source, Verdict, certain, possible, ruled_out
 from deteval.notes import Note
 
 CORNERS = ("bndbox/xmin", "bndbox/ymin", "bndbox/xmax", "bndbox/ymax")
@@ -96,7 +96,11 @@ def read(source: Source) -> Annotations:
         if tag_of(root) != "annotation":
             raise InputError(f"{path} is not a VOC file: its root is not <annotation>.")
         for element in children(root, "object"):
-            objects.add(path, element, texts(element))
+            row = texts(element)
+            if "attributes" in row:  # CVAT's
+                own = map(texts, children(element, "attributes", "attribute"))
+                row = {each.get("name", "").strip().lower(): each.get("value", "") for each in own} | row
+            objects.add(path, element, row)
             image.append(index)
             root.remove(element)
         documents.add(path, root, texts(root))
@@ -110,7 +114,8 @@ def read(source: Source) -> Annotations:
         image=np.array(image, np.int32),
         label=label,
         shapes=_shapes(objects, source),
-        flagged=objects["difficult"].flags(),
+        flagged=(difficult := objects["difficult"].flags()),
+        default_rules=IGNORE_DIFFICULT if difficult.any() else {},
         score=next((column.numbers() for column in scores if not column.is_empty().all()), None),
         fields=objects.filled(source.extra_fields),
         split=split,
@@ -121,15 +126,20 @@ def _shapes(objects: Elements, source: Source) -> RawShapes:
     def numbers(keys: Sequence[str], rows: Any) -> Floats:
         return np.column_stack([objects[key].take(rows).numbers() for key in keys])
 
-    if not (is_rotated := np.array([bool(row.get(ROTATED_KEYS[0], "").strip()) for row in objects.rows], bool)).any():
+    is_rotated = np.array([bool(row.get(ROTATED_KEYS[0], "").strip()) for row in objects.rows], bool)
+    turns = np.zeros(len(is_rotated))  # CVAT turns an upright box about its centre, by degrees clockwise
+    if any("rotation" in row for row in objects.rows):
+        turns = np.nan_to_num(objects["rotation"].numbers_or_nan())
+    if not (is_turned := is_rotated | (turns % 180 > 0)).any():
         return RawShapes(numbers(CORNERS, slice(None)), "xyxy")
-    check_geometry_chosen(objects.place(int(is_rotated.argmax())), source)
+    check_geometry_chosen(objects.place(int(is_turned.argmax())), source)
     corners, values = np.zeros((len(is_rotated), 4)), np.zeros((len(is_rotated), 5))
     corners[~is_rotated] = numbers(CORNERS, ~is_rotated)
     values[:, :4] = np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+    values[:, 4] = np.radians(turns)
     values[is_rotated] = numbers(ROTATED_KEYS, is_rotated)
     shapes = rotated_shapes(values, lambda row: f"{objects.place(row)}: the box", source)
-    return replace(shapes, boxes=np.where(is_rotated[:, None], shapes.boxes, corners))
+    return replace(shapes, boxes=np.where(is_turned[:, None], shapes.boxes, corners))
 
 
 def _images(documents: Elements, files: list[str], extra: tuple[str, ...]) -> Catalog:
@@ -153,7 +163,9 @@ def _image_set(folder: Path, source: Source) -> list[str] | None:
     if split is not None and str(split) in sets:
         return read_image_list(lists / f"{split}.txt")
     main_sets = [name for name in sets if "_" not in name] or sets
-    if split == "all" or (split is None and (len(main_sets) < 2 or "images_from" in source.options)):
+    if split is None and len(main_sets) == 1 and "images_from" not in source.options:
+        return read_image_list(lists / f"{main_sets[0]}.txt")
+    if split == "all" or (split is None and (not main_sets or "images_from" in source.options)):
         return None if split is None else [name[:-4] for name in label_files(folder, ".xml", True)[1]]
     problem = "holds several splits" if split is None else f"has no split {str(split)!r}"
     raise InputError(

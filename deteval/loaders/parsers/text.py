@@ -223,11 +223,12 @@ def side_by_side(columns: Sequence[TextColumn], threads: int) -> NDArray[np.floa
 class Lines:
     """The lines of some files, without those that are empty or begin with #."""
 
-    def __init__(self, folder: str, names: Sequence[str], threads: int) -> None:
+    def __init__(self, folder: str, names: Sequence[str], threads: int, separator: bytes = b" ") -> None:
+        """`separator` parts words as a space does."""
         self.files = files = read_files(folder, names, b"\n", threads)
         if (zero := files.text.find(b"\0")) >= 0:
             raise InputError(f"{files.place(zero)} is not UTF-8 text. Save the file as UTF-8.")
-        self._words, bounds = split_words(files.text)
+        self._words, bounds = split_words(files.text if separator == b" " else files.text.replace(separator, b" "))
         self._first: NDArray[np.int64] = bounds[:-1]
         self.counts: NDArray[np.int64] = np.diff(bounds)  # of words
         if b"#" in files.text:

@@ -26,7 +26,7 @@ def test_a_preset_is_one_value_for_the_function_the_command_and_a_saved_result(n
     assert "changed-protocol" not in note_codes(result)
 
     printed = deteval_command("eval", *paths, "--protocol", name, "-o", tmp_path / "result.json").stdout
-    assert printed.startswith(f"Protocol {name}:")
+    assert f"\n\nProtocol {name}:" in printed
     assert load_result(tmp_path / "result.json").to_dict() == result.to_dict()
 
 

@@ -44,7 +44,7 @@ def test_every_pairing_of_voc100_agrees(datasets, truth, predictions):
     root = datasets / "voc100-multiformat"
     is_normalised = truth.startswith(("yolo", "openimages"))
     options = {"images_from": root / "gts/coco_format_v1/instances_default.json"} if is_normalised else {}
-    result = evaluate(root / "gts" / truth, root / "dets" / predictions, **options)
+    result = evaluate(root / "gts" / truth, root / "dets" / predictions, protocol="coco", **options)
     # Six decimals move an overlap of exactly 0.75, say, to either side of that threshold.
     rounding = 0.005 if is_normalised or predictions == "rel_xywh" else 1e-15
     assert_gives(result, expected(root, "pycocotools"), rounding)

@@ -70,7 +70,6 @@ def test_a_table_as_people_save_it(tmp_path, saving):
         (TEXT.replace("class", "species"), "--truth-columns class=NAME"),
         (TEXT.replace("width", "xmin"), "2 columns named"),
         (BODY, "has no header"),
-        ("video,frame,class,x,y,w,h\na,1,cat,5,5,9,9\nb,1,cat,5,5,9,9\n", '"frame" repeats'),
         ("image,class,x,y,w,h\n" + "a,cat,.8,.8,.4,.4\n" * 5, "--truth-box-format cxcywh-normalised"),
         (b"PK\x03\x04", "Save the sheet as CSV"),
     ],

@@ -182,9 +182,9 @@ def test_labels_in_inner_folders_count_beside_outer_ones(tmp_path):
     assert [len(load_truth(entry)) for entry in (root, root / "labels", root / "labels/val")] == [4, 4, 4]
 
 
-def test_copies_of_label_files_do_not_count(tmp_path):
+def test_no_inner_folder_is_left_out(tmp_path):
     write_files(tmp_path, dict.fromkeys(["a.txt", "old/a.txt", "backup/b.txt", "more/c.txt"], "0 .5 .5 .2 .2"))
-    assert load_truth(tmp_path).images.labels() == ["a", "more/c"]
+    assert load_truth(tmp_path).images.labels() == ["a", "backup/b", "more/c", "old/a"]
 
 
 def test_labels_that_numpy_saved(tmp_path):
