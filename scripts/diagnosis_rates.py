@@ -130,8 +130,8 @@ def as_numbered_xywh(truth: Any, found: Any) -> tuple[Any, Any]:
     classes = Catalog(truth.classes.ids if is_numbered else np.arange(1, len(truth.classes) + 1))
     width, height = truth.images.image_sizes().T
     images = Catalog(np.arange(1, len(truth.images) + 1), None, {"width": width, "height": height})
-    truth = replace(truth, images=images, classes=classes, settled={}, lists_every_image=True)
-    found = replace(found, images=replace(images), classes=classes, settled={}, notes=())
+    truth = replace(truth, images=images, classes=classes, applied_options={}, lists_every_image=True)
+    found = replace(found, images=replace(images), classes=classes, applied_options={}, notes=())
     return truth, detectors.with_values(found, found.boxes.xywh())
 
 

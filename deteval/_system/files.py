@@ -21,6 +21,8 @@ LONG_KEY = rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){
 
 def as_path(path: PathLike) -> Path:
     """With ~ expanded as a shell does. `Path.expanduser` raises for a name such as ~draft.json."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected a path, but got {excerpt(path)}.")
     return Path(os.path.expanduser(path))  # noqa: PTH111
 
 

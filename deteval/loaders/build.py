@@ -1,6 +1,6 @@
 """Make ground truth or predictions from `Annotations`. Every source passes through here, so no rule is repeated."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -104,8 +104,9 @@ def _with_ignore_regions(truth: GroundTruth, ignore_class: Id) -> GroundTruth:
 
 def _with_frames_of_truth(found: Annotations, source: Source) -> Annotations:
     """CVAT counts a video's frames from 0, and MOTChallenge from 1."""
-    wanted = None if source.truth is None or "image_map" in source.options else source.truth.first_frame
-    if wanted is None or found.first_frame in (None, wanted):
+    if source.truth is None or source.truth.format == found.format or "image_map" in source.options:
+        return found
+    if (wanted := source.truth.first_frame) is None or found.first_frame in (None, wanted):
         return found
     return replace(found, images=replace(found.images, ids=found.images.ids + (wanted - found.first_frame), names=None))
 
@@ -246,12 +247,25 @@ def _with_classes(found: Annotations, source: Source) -> Annotations:
         classes, label, spellings = _merge_spellings(classes, label)
         notes += (Note("class-spellings", source=found.source, names=spellings),) * bool(spellings)
     if names is not None:
-        if found.first_class and 0 in (known := read_names(names)) and 0 not in classes.ids.tolist():
-            names = dict(enumerate(known.values(), found.first_class))
-        classes, label = _with_names(classes, label, names, found.source, source)
+        classes, label = _with_names(classes, label, _numbered_from_one(found, names, source), found.source, source)
     if source.is_truth:
         classes, label = _sorted(classes, label, found.source)
     return replace(found, classes=classes, label=label, notes=notes)
+
+
+def _numbered_from_one(found: Annotations, names: Names, source: Source) -> Names:
+    """MOTChallenge and VisDrone count a list of names from 1. Predictions count as their ground truth does."""
+    if not found.counts_classes_from_one or isinstance(names, Mapping):
+        return names
+    if source.is_truth:
+        has_class_zero = 0 in found.classes.ids.tolist() and found.ignore_class != 0
+    else:
+        truth = source.truth
+        has_class_zero = truth is None or truth.format != found.format or 0 in truth.classes.ids.tolist()
+    known = read_names(names)
+    if has_class_zero or 0 not in known or class_key(known[0]).startswith(("ignore", "background")):
+        return known
+    return ({0: "ignored region"} if found.ignore_class == 0 else {}) | dict(enumerate(known.values(), 1))
 
 
 def _merge_spellings(classes: Catalog, label: Indices) -> tuple[Catalog, Indices, list[str]]:

@@ -25,9 +25,6 @@ ROW = 7  # numbers: an image, a label, four of a box, and a score
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, ArithmeticError)
 
 
-ROW = 7  # numbers: an image, a label, four of a box, and a score
-
-
 def malformed(place: str, tool: str, error: Exception) -> InputError:
     if isinstance(error, InputError):
         return error

@@ -78,8 +78,8 @@ def classes_of(ids: Ids) -> Catalog:
 
 
 def class_key(name: str) -> str:
-    """Equal for spellings of one name: in any letter case, Unicode form, or separators other than between digits."""
-    words = re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name).casefold())
+    """Equal for spellings of one name: in any letter case, Unicode form, or with other separators between its words."""
+    words = re.sub(r"(?<=[^\s_-])[\s_-]+(?=[^\s_-])", " ", unicodedata.normalize("NFC", name).casefold().strip())
     return re.sub(r"(?<!\d) | (?!\d)", "", words)
 
 

@@ -97,7 +97,7 @@ class Source:
     @cached_property
     def file(self) -> InputFile:
         """Opened once only, since it may be a pipe."""
-        return InputFile(self.given)
+        return InputFile(self.given if self.is_path else self.path)  # which says that this format needs a path
 
     @cached_property
     def entries(self) -> list[str]:
@@ -246,7 +246,7 @@ class Annotations:
     image_labels: ImageLabels | None = None
     keypoint_sigmas: tuple[float, ...] = ()
     ignore_class: Id | None = None  # its shapes are regions in which detections of every class are ignored
-    first_class: int = 0  # the number of the first class in a list of names
+    counts_classes_from_one: bool = False
     default_rules: Mapping[str, Any] = field(default_factory=dict)
     unlabelled_images: tuple[str, ...] = ()
     first_frame: int | None = None  # if the images are the numbered frames of a video

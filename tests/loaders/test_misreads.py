@@ -47,9 +47,9 @@ def test_a_box_of_zeros_marks_a_background_image(files):
 
 
 def test_separators_do_not_part_a_class_unless_between_digits(files):
-    names = ["traffic light", "traffic light", "Traffic_light", "size 1-12", "size 11-2"]
+    names = ["traffic light", "traffic light", "Traffic_light", "size 1-12", "size 11-2", "HER2", "HER2-"]
     truth = load_truth(*files({"t.csv": f"image,class,{CORNERS}\n" + "".join(f"a,{name},{BOX}\n" for name in names)}))
-    assert truth.classes.labels() == ["size 1-12", "size 11-2", "traffic light"]
+    assert truth.classes.labels() == ["HER2", "HER2-", "size 1-12", "size 11-2", "traffic light"]
 
 
 def test_one_image_id_with_two_file_names():
@@ -143,13 +143,29 @@ def test_track_ids_are_no_scores(files):
         load_predictions(found, EXAMPLE[0])
 
 
-@pytest.mark.parametrize(("ending", "classes"), [("2,0,1", ["2"]), ("-1,-1,-1", ["object"]), ("4,5.5,0", ["object"])])
+@pytest.mark.parametrize(
+    ("ending", "classes"),
+    [("2,0,1", ["2"]), ("-1,-1,-1", ["object"]), ("4,5.5,0", ["object"]), ("2,0,1,", ["2"]), ("0,0,0", ["object"])],
+)
 def test_ten_mot_columns_may_hold_a_class(files, ending, classes):
     assert load_truth(*files({"gt.txt": f"1,1,10,10,40,90,1,{ending}"})).classes.labels() == classes
 
 
 def test_mots_classes_count_from_one(files):
     assert rows(load_truth(*files({"gt.txt": "1,1,10,10,40,90,1,1,1"}), names=["person", "car"]))[0][1] == "person"
+
+
+@pytest.mark.parametrize("region", ["", "1,9,300,300,40,90,0,0,0,0\n"])
+def test_both_sides_count_names_from_one(files, region):
+    line, names = "1,1,10,10,40,90,1,2,0,0", ["person", "car"]
+    result = evaluate(*files({"gt.txt": region + line, "det.txt": line}), names=names, truth_names=names)
+    assert (result.per_class["name"].tolist(), result.per_class["TP"].tolist()) == (names, [0, 1])
+
+
+def test_two_mot_files_keep_their_frame_numbers(files):
+    lines = [f"{frame},1,{50 * frame},10,40,90,1,1,1" for frame in range(3)]
+    result = evaluate(*files({"gt.txt": "\n".join(lines), "det.txt": "\n".join(lines[1:])}))
+    assert result.per_class["TP"].tolist() == [2]
 
 
 def test_difficult_objects_are_ignored_unless_a_protocol_is_named(files):

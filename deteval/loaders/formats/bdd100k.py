@@ -11,8 +11,9 @@ from deteval.loaders.source import Annotations, Format, Source, Verdict, certain
 
 def sniff(source: Source) -> Verdict:
     given = source.given
-    first = given[0] if isinstance(given, list | tuple) and given and isinstance(given[0], Mapping) else ()
-    if ("name" in first and "labels" in first) or (source.syntax == "json" and b'"box2d"' in source.head):
+    first = given[:100] if isinstance(given, list | tuple) else ()
+    has_labels = any(isinstance(frame, Mapping) and "name" in frame and "labels" in frame for frame in first)
+    if has_labels or (source.syntax == "json" and b'"box2d"' in source.head):
         return certain('its frames have "labels" with a "box2d"')
     return ruled_out('it is not JSON with "box2d"')
 
@@ -26,6 +27,8 @@ def read(source: Source) -> Annotations:
     for number, frame in enumerate(frames, 1):
         place = f"{source.name}, frame {number:,}"
         try:
+            if "box2d" in frame:
+                raise ValueError('a "box2d" belongs in the "labels" of its frame')
             size = frame.get("size") or {}
             about = {**frame, **(frame.get("attributes") or {})}
             builder.add_image(place, str(frame["name"]), size.get("width"), size.get("height"), about)

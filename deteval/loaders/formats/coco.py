@@ -80,7 +80,7 @@ def sniff(source: Source) -> Verdict:
     if source.syntax != "json":
         return ruled_out("it is not JSON")
     has_keys = b'"image_id"' in source.head if source.head.startswith(b"[") else _DOCUMENT_KEY.search(source.head)
-    return certain("it has COCO's keys") if has_keys else possible("it is JSON")
+    return certain("it has COCO's keys") if has_keys and b'"box2d"' not in source.head else possible("it is JSON")
 
 
 def read(source: Source) -> Annotations:

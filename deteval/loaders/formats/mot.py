@@ -9,7 +9,7 @@ from deteval.engine.catalog import Catalog
 from deteval.exceptions import InputError
 from deteval.geometry.base import RawShapes
 from deteval.geometry.upright import UprightBoxes
-from deteval.loaders.formats.tables import only_class
+from deteval.loaders.formats.tables import ONLY_CLASS, only_class
 from deteval.loaders.ids import classes_of
 from deteval.loaders.source import Annotations, Format, Source, Verdict, certain, ruled_out
 
@@ -39,6 +39,7 @@ def read(source: Source) -> Annotations:
         source.file if source.syntax else source.given, source.role, header=False, threads=source.threads
     )
     width = len(sheet.names)
+    width -= width > 7 and bool(sheet.is_empty(str(width)).all())  # lines may end in a comma
     if not len(sheet):
         sheet, width = read_table({str(number): np.empty(0) for number in range(1, 8)}, sheet.source), 7
     if "format" not in source.options and width < 7:
@@ -46,7 +47,8 @@ def read(source: Source) -> Annotations:
             f"{sheet.source} has no header. Add one that names the columns, or pass {source.flag('format')} mot."
         )
     frames, image = sheet.ids(FRAME)
-    is_visdrone = width == 10 and _ends_as_visdrone(sheet)
+    is_numbered = source.truth is None or source.truth.classes.labels() != [ONLY_CLASS]
+    is_visdrone = width == 10 and is_numbered and _ends_as_visdrone(sheet)
     if (width in WITH_CLASSES or is_visdrone) and (sheet.numbers(CLASS) >= 0).all():
         ids, label = sheet.ids(CLASS)
         classes = classes_of(ids)
@@ -64,7 +66,7 @@ def read(source: Source) -> Annotations:
         score=confidence,
         crowd=None if confidence is None else confidence == 0,  # in the truth, 0 means "do not consider"
         fields={name: sheet.values(extras[name]) for name in source.extra_fields if name in extras},
-        first_class=int(source.is_truth),
+        counts_classes_from_one=True,
         first_frame=None if frames.dtype == object else int(frames.min(initial=1) > 0),
         ignore_class=IGNORED_REGION if is_visdrone and _has_regions(sheet) else None,
     )
@@ -73,7 +75,8 @@ def read(source: Source) -> Annotations:
 def _ends_as_visdrone(sheet: "Sheet") -> bool:
     """Whether the last three columns are a class, and grades of truncation and occlusion."""
     grades = np.concatenate([sheet.numbers(VISIBILITY), sheet.numbers("10")])
-    return bool(np.isin(grades, (-1, 0, 1, 2)).all() and not (sheet.numbers(CLASS) % 1).any())
+    classes = sheet.numbers(CLASS)
+    return bool(np.isin(grades, (-1, 0, 1, 2)).all() and classes.any() and not (classes % 1).any())
 
 
 def _has_regions(sheet: "Sheet") -> bool:

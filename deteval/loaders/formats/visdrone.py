@@ -47,6 +47,7 @@ def read(source: Source) -> Annotations:
         crowd=score == 0,
         fields={name: lines.word(FIELDS[name], name).numbers() for name in source.extra_fields if name in FIELDS},
         ignore_class=IGNORED_REGION,
+        counts_classes_from_one=True,
     )
 
 

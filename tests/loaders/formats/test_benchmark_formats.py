@@ -87,6 +87,15 @@ def test_crowds_and_other_shapes():
     assert (truth.crowd.tolist(), codes(truth)) == ([False, True], ["shapes-left-out"])
 
 
+def test_bdd100ks_other_layouts(tmp_path):
+    label = bdd100k("car", 1, 2, 30, 40, None)
+    document = {"frames": [{"name": "a.jpg", "labels": [label]}], "config": {"categories": [{"name": "car"}]}}
+    write_files(tmp_path, {"whole.json": json.dumps(document), "flat.json": json.dumps([{"name": "a.jpg"} | label])})
+    assert rows(deteval.load_truth(tmp_path / "whole.json")) == [("a", "car", 1, 2, 31, 42)]
+    with pytest.raises(InputError, match='belongs in the "labels"'):
+        deteval.load_truth(tmp_path / "flat.json")
+
+
 def test_crowdhumans_ignored_boxes(tmp_path):
     boxes = [{"tag": "person"}, {"tag": "mask"}, {"tag": "person", "extra": {"ignore": 1}}]
     line = json.dumps({"ID": "273271,c9db", "gtboxes": [each | {"fbox": [1, 2, 30, 40]} for each in boxes]})
