@@ -125,7 +125,6 @@ class LabelledBoxes:
         """With the account of `whole`, which `take` drops. Its records that are not here were left out for `reason`."""
         before, after = (len(each if each.records is None else np.unique(each.records)) for each in (whole, self))
         left_out = {**whole.left_out, reason: whole.left_out.get(reason, 0) + before - after}
-        left_out = {name: count for name, count in left_out.items() if count}
         return replace(self, left_out=left_out, records_read=whole.records_read or before)
 
     def with_boxes(self, boxes: Boxes) -> Self:

@@ -92,4 +92,10 @@ def _account(table: LabelledBoxes, is_scored: Bools, ignored: dict[str, Bools], 
         {reason: count for reason, rows in each.items() if (count := claim(rows))} for each in (ignored, left_out)
     ]
     read = len(table) if table.records_read is None else table.records_read
-    return Account(table.format, read, scored, counts[0], {r: n for r, n in table.left_out.items() if n} | counts[1])
+    return Account(
+        table.format,
+        read,
+        scored,
+        counts[0],
+        {reason: count for reason, count in table.left_out.items() if count} | counts[1],
+    )

@@ -25,6 +25,7 @@ def protocol_for(truth: GroundTruth, protocol: Protocol | PathLike | None, rules
     if truth.image_labels is None and chosen == PROTOCOLS[chosen.based_on]:
         chosen = chosen.replace(**chosen.preset.without_image_labels)
     own = {"geometry": truth.geometry.name, "keypoint_sigmas": chosen.keypoint_sigmas or truth.keypoint_sigmas}
+    own = {rule: value for rule, value in own.items() if value != getattr(chosen, rule)}  # `replace` checks every rule
     chosen = chosen.replace(**{**(truth.default_rules if protocol is None else {}), **own, **rules})
     check_truth_fits(truth, chosen)
     return chosen

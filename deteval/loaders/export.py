@@ -2,12 +2,10 @@
 
 import os
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import mkdtemp
 
 import numpy as np
 from numpy.typing import NDArray
@@ -138,6 +136,9 @@ class Export:
                 is_replaced = (path.suffix == suffix and path.parent in written) or path.name == ".DS_Store"
                 if not is_replaced and not path.is_dir():
                     raise InputError(f"Replacing {self.output / top} would remove {path}. Choose another folder.")
+        import shutil  # here, since every run imports the formats and few write one
+        from tempfile import mkdtemp
+
         try:
             self.output.mkdir(parents=True, exist_ok=True)
             draft = Path(mkdtemp(prefix=".", dir=self.output))

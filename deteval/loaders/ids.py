@@ -62,8 +62,9 @@ def catalog_of_names(names: Sequence[str], **fields: NDArray[np.generic]) -> Cat
     return Catalog(as_ids(stems if len(set(stems)) == len(stems) else names), np.array(names, object), fields)
 
 
-def catalog_of_stems(stems: Sequence[str]) -> Catalog:
-    """Images known by the names of their label files."""
+def catalog_of_label_files(files: Sequence[str]) -> Catalog:
+    """Images known by the names of their .txt label files."""
+    stems = [name[:-4] for name in files]
     return Catalog(as_ids(stems), np.array(stems, object))
 
 

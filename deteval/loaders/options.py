@@ -5,7 +5,6 @@ and docs/options.md are made from them. An option that is left out, or is None, 
 """
 
 import re
-import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict, cast, get_args, get_origin
@@ -386,6 +385,8 @@ def option_text(**options: Any) -> str:
     >>> print(option_text(box_format="xyxy", class_map=1))
     --box-format xyxy --class-map +1 (box_format='xyxy', class_map=1)
     """
+    import shlex
+
     flags = [f"--{name.replace('_', '-')} {shlex.quote(_typed(name, value))}" for name, value in options.items()]
     return f"{' '.join(flags)} ({', '.join(f'{name}={value!r}' for name, value in options.items())})"
 

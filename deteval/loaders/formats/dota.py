@@ -14,7 +14,7 @@ from deteval.loaders.drawing import notes_on_shapes, rotated_shapes
 from deteval.loaders.export import Export, lines_by_group, numeral
 from deteval.loaders.folders import label_files
 from deteval.loaders.formats.voc_results import results_by_class
-from deteval.loaders.ids import catalog_of_stems, classes_of
+from deteval.loaders.ids import catalog_of_label_files, classes_of
 from deteval.loaders.parsers.text import Lines
 from deteval.loaders.source import IGNORE_DIFFICULT, SWAPPED, Annotations, Format, Source, Verdict, certain, ruled_out
 from deteval.notes import Note
@@ -58,7 +58,7 @@ def read(source: Source) -> Annotations:
         raise lines.error(int(is_score.argmax()), f"it ends in a score, and not in the mark difficult. {SWAPPED}")
     return Annotations(
         source=source.name,
-        images=catalog_of_stems([name[:-4] for name in files]),
+        images=catalog_of_label_files(files),
         classes=classes_of(ids),
         image=lines.file,
         label=label,

@@ -10,7 +10,7 @@ import numpy as np
 from deteval.geometry.base import RawShapes
 from deteval.geometry.upright import UprightBoxes
 from deteval.loaders.folders import label_files
-from deteval.loaders.ids import catalog_of_stems, classes_of
+from deteval.loaders.ids import catalog_of_label_files, classes_of
 from deteval.loaders.parsers.text import Lines
 from deteval.loaders.source import SWAPPED, Annotations, Format, Source, Verdict, certain, ruled_out
 
@@ -36,7 +36,7 @@ def read(source: Source) -> Annotations:
     corners = lines.numbers(LEFT, np.full(len(lines), 4), "a corner", source.threads).reshape(-1, 4)
     return Annotations(
         source=source.name,
-        images=catalog_of_stems([name[:-4] for name in files]),
+        images=catalog_of_label_files(files),
         classes=classes_of(ids),
         image=lines.file,
         label=label,

@@ -1,6 +1,5 @@
 """LabelMe: one JSON file for each image."""
 
-import base64
 import io
 import json
 import math
@@ -114,6 +113,8 @@ def _circle(points: Any) -> list[list[float]]:
 
 def _painted(shape: Mapping[str, Any], document: Mapping[str, Any]) -> Mapping[str, Any]:
     """A PNG image, which begins at the shape's first point."""
+    import base64
+
     from PIL.PngImagePlugin import PngImageFile
 
     try:

@@ -26,6 +26,7 @@ from deteval.loaders.formats.text import (
     TELLING,
     YOLO_BOXES,
     are_plainly_corners,
+    count_crossed_and_close,
     count_misfits,
     sampled_boxes,
 )
@@ -351,7 +352,11 @@ def no_column(sheet: "Sheet", what: str, example: str, source: Source, more: str
 
 def _check_not_corners(values: Floats, name: str, source: Source) -> None:
     """If predictions hold corners too, they match such ground truth too well for the diagnosis to notice."""
-    if source.is_truth and (values[:, 2:] >= values[:, :2]).all() and are_plainly_corners(values):
+    if (
+        source.is_truth
+        and (values[:, 2:] >= values[:, :2]).all()
+        and are_plainly_corners(*count_crossed_and_close(values))
+    ):
         option = source.flag("box_format")
         raise InputError(
             f"Every box of {name} fits left, top, right and bottom, which widths and heights would not. "

@@ -33,7 +33,7 @@ from deteval.loaders.folders import (
     files_in,
     label_files,
 )
-from deteval.loaders.ids import catalog_of_stems, classes_of
+from deteval.loaders.ids import catalog_of_label_files, classes_of
 from deteval.loaders.names import YAML_SUFFIXES, find_names, read_yaml
 from deteval.loaders.parsers.text import Lines, side_by_side
 from deteval.loaders.source import SWAPPED, Annotations, Format, Source, Verdict, possible, ruled_out
@@ -81,7 +81,7 @@ def read_labels(
     folder: str, files: list[str], source: Source, is_yolo: bool, description: Path | None = None
 ) -> Annotations:
     """`description` is the data set's YAML file, if that led here."""
-    lines, images = Lines(folder, files, source.threads), catalog_of_stems([name[:-4] for name in files])
+    lines, images = Lines(folder, files, source.threads), catalog_of_label_files(files)
     if not source.geometry.needs_only_boxes and len(lines):
         return _read_shapes(lines, images, description, source)
     numbers = 4 if source.is_truth else 5
@@ -256,7 +256,7 @@ def _box_layout(values: Floats, sizes: Callable[[], Floats], folder: str, source
     )
 
 
-def _crossed_and_close(values: Floats) -> tuple[int, int]:
+def count_crossed_and_close(values: Floats) -> tuple[int, int]:
     """In a sample, how many boxes have a third or fourth number below the first or second, and how many just above."""
     sample = np.unique(sampled_boxes(values), axis=0)
     first, second = sample[:, :2], sample[:, 2:]
@@ -264,16 +264,15 @@ def _crossed_and_close(values: Floats) -> tuple[int, int]:
     return int(is_crossed.sum()), int(((second < CLOSE * first).any(axis=1) & ~is_crossed).sum())
 
 
-def are_plainly_corners(values: Floats) -> bool:
+def are_plainly_corners(crossed: int, close: int) -> bool:
     """Corners never cross. Sizes often fall below the position, and do not come close to it without doing so."""
-    crossed, close = _crossed_and_close(values)
     return close >= MIN_CLOSE and close >= CLOSE_FOR_A_CROSSED * crossed
 
 
 def _pixel_layout(values: Floats, sizes: Callable[[], Floats]) -> str | None:
-    if are_plainly_corners(values):
+    crossed, close = count_crossed_and_close(values)
+    if are_plainly_corners(crossed, close):
         return "xyxy"
-    crossed, close = _crossed_and_close(values)
     if crossed > 1 and crossed >= close:
         return "xywh"
     known = sampled_boxes(sizes())

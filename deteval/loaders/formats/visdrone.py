@@ -11,7 +11,7 @@ from deteval.geometry.base import RawShapes
 from deteval.geometry.upright import UprightBoxes
 from deteval.loaders.folders import label_files
 from deteval.loaders.formats.mot import IGNORED_REGION, MOT_FILES
-from deteval.loaders.ids import catalog_of_stems, classes_of
+from deteval.loaders.ids import catalog_of_label_files, classes_of
 from deteval.loaders.parsers.text import Lines
 from deteval.loaders.source import SWAPPED, Annotations, Format, Source, Verdict, certain, ruled_out
 
@@ -38,7 +38,7 @@ def read(source: Source) -> Annotations:
     ids, label = lines.word(CLASS, "the class").ids()
     return Annotations(
         source=source.name,
-        images=catalog_of_stems([name[:-4] for name in files]),
+        images=catalog_of_label_files(files),
         classes=classes_of(ids),
         image=lines.file,
         label=label,
